@@ -1,0 +1,45 @@
+# Meson does the building. This file only names the everyday commands.
+
+PREFIX ?= /usr/local
+
+.PHONY: all install demo test lint format bench soak clean
+
+all: build/build.ninja
+	@ninja -C build
+
+build/build.ninja:
+	@scripts/dependencies --check build
+	meson setup build
+
+install: all
+	meson configure build --prefix='$(abspath $(PREFIX))' >/dev/null
+	meson install -C build --quiet
+
+demo:
+	@scripts/dependencies build
+	@$(MAKE) --no-print-directory all
+	@scripts/as-user scripts/demo
+
+test:
+	@scripts/dependencies build test
+	@scripts/test
+
+lint:
+	@scripts/dependencies build lint
+	@$(MAKE) --no-print-directory all
+	@scripts/lint
+
+format:
+	@scripts/lint --fix
+
+bench:
+	@scripts/dependencies build bench
+	@$(MAKE) --no-print-directory all
+	@scripts/bench
+
+soak:
+	@scripts/dependencies build test
+	@scripts/test soak
+
+clean:
+	rm -rf build build-sanitize

@@ -1,0 +1,79 @@
+project(
+  'berm',
+  'c',
+  version: '0.1.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu17', 'buildtype=debugoptimized', 'warning_level=2', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DBERM_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wconversion',
+    '-Wshadow',
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wstrict-prototypes',
+    '-Wvla',
+    '-Wno-missing-field-initializers',
+    '-Wno-format-truncation',
+    '-fstack-protector-strong',
+    '-fstack-clash-protection',
+    '-ffunction-sections',
+    '-fdata-sections',
+  ),
+  language: 'c',
+)
+if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now,--gc-sections', language: 'c')
+
+include = include_directories('src')
+libraries = [
+  dependency('yaml-0.1'),
+  dependency('jansson', version: '>= 2.13'),
+  dependency('libsodium'),
+  dependency('libgit2', version: '>= 1.1'),
+]
+helper_dir = 'libexec/berm'
+
+subdir('src')
+
+archive = static_library(
+  'berm',
+  base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
+  + tiers_sources + sandbox_sources + review_sources + cli_sources,
+  include_directories: include,
+  dependencies: libraries,
+)
+berm = declare_dependency(link_with: archive, include_directories: include, dependencies: libraries)
+
+executable('berm', 'src/cli/main.c', dependencies: berm, install: true)
+executable(
+  'berm-review',
+  'src/cli/review_main.c',
+  dependencies: berm,
+  install: true,
+  install_dir: helper_dir,
+)
+
+# Init is static, because a jail need not have any libraries. Sanitizers cannot be linked that way.
+plain = ['-fno-sanitize=all']
+executable(
+  'berm-init',
+  init_sources,
+  link_with: static_library(
+    'ground',
+    base_sources + wire_sources,
+    include_directories: include,
+    c_args: plain,
+  ),
+  include_directories: include,
+  c_args: plain,
+  link_args: plain + ['-static-pie'],
+  install: true,
+  install_dir: helper_dir,
+)

@@ -1,0 +1,255 @@
+#include "base/file.h"
+
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "base/text.h"
+
+#define CHUNK ((size_t)64 << 10)
+
+void fd_close(int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+int fd_take(int *fd)
+{
+    int taken = *fd;
+
+    *fd = -1;
+    return taken;
+}
+
+int fd_copy(int fd)
+{
+    return fcntl(fd, F_DUPFD_CLOEXEC, 3);
+}
+
+void fd_close_others(const int *keep, size_t count)
+{
+    for (unsigned first = 3;;) {
+        unsigned next_kept = UINT_MAX;
+
+        for (size_t i = 0; i < count; i++)
+            if (keep[i] >= (int)first)
+                next_kept = LESSER(next_kept, (unsigned)keep[i]);
+        if (next_kept > first)
+            syscall(SYS_close_range, first, next_kept - 1, 0);
+        if (next_kept == UINT_MAX)
+            return;
+        first = next_kept + 1;
+    }
+}
+
+struct fd_name fd_name(int fd)
+{
+    struct fd_name name;
+
+    snprintf(name.text, sizeof(name.text), "/proc/self/fd/%d", fd);
+    return name;
+}
+
+int fd_write_all(int fd, const void *bytes, size_t len)
+{
+    for (size_t done = 0; done < len;) {
+        ssize_t written = write(fd, (const char *)bytes + done, len - done);
+
+        if (written < 0 && errno != EINTR)
+            return -1;
+        done += (size_t)GREATER(written, 0);
+    }
+    return 0;
+}
+
+int fd_read_all(int fd, size_t limit, struct buf *out)
+{
+    for (size_t total = 0; total <= limit;) {
+        size_t want = total < 4096 ? 4096 : CHUNK;
+        ssize_t got = read(fd, buf_reserve(out, want), want);
+
+        if (got == 0)
+            return 0;
+        if (got < 0 && errno != EINTR)
+            return -1;
+        total += (size_t)GREATER(got, 0);
+        buf_set_len(out, out->len + (size_t)GREATER(got, 0));
+    }
+    errno = EFBIG;
+    return -1;
+}
+
+int file_open_beneath(int dir, const char *path, int flags, mode_t mode)
+{
+    struct open_how how = {
+        .flags = (unsigned)(flags | O_CLOEXEC),
+        .mode = mode,
+        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
+    };
+
+    return (int)syscall(SYS_openat2, dir, *path ? path : ".", &how, sizeof(how));
+}
+
+/* Takes a descriptor that was opened without blocking, and keeps it only for a regular file. */
+static int only_regular(int opened, uint64_t limit)
+{
+    AUTO_FD fd = opened;
+    struct stat st;
+
+    if (fd < 0 || fstat(fd, &st) < 0)
+        return -1;
+    if (!S_ISREG(st.st_mode) || (uint64_t)st.st_size > limit) {
+        errno = S_ISREG(st.st_mode) ? EFBIG : S_ISDIR(st.st_mode) ? EISDIR : EINVAL;
+        return -1;
+    }
+    return fd_take(&fd);
+}
+
+#define READ_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+
+int file_open_regular(int dir, const char *path)
+{
+    return only_regular(file_open_beneath(dir, path, READ_FLAGS, 0), UINT64_MAX);
+}
+
+int file_read_beneath(int dir, const char *path, size_t limit, struct buf *out)
+{
+    AUTO_FD fd = only_regular(file_open_beneath(dir, path, READ_FLAGS, 0), limit);
+
+    return fd < 0 ? -1 : fd_read_all(fd, limit, out);
+}
+
+int file_read(int dir, const char *path, size_t limit, struct buf *out)
+{
+    AUTO_FD fd = only_regular(openat(dir, path, READ_FLAGS), limit);
+
+    return fd < 0 ? -1 : fd_read_all(fd, limit, out);
+}
+
+int file_set(int dir, const char *path, const char *text)
+{
+    AUTO_FD fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
+
+    return fd < 0 ? -1 : fd_write_all(fd, text, strlen(text));
+}
+
+int file_create(int dir, const char *name, const void *bytes, size_t len, mode_t mode)
+{
+    AUTO_FD fd = file_open_beneath(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+
+    return fd < 0 || fd_write_all(fd, bytes, len) < 0 ? -1 : fchmod(fd, mode);
+}
+
+int file_replace(int dir, const char *name, const void *bytes, size_t len, bool durable)
+{
+    AUTO_FREE char *temporary = text_format("%s.%d", name, getpid());
+    AUTO_FD fd = file_open_beneath(dir, temporary, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+
+    if (fd < 0)
+        return -1;
+    if (fd_write_all(fd, bytes, len) < 0 || (durable && fsync(fd) < 0) ||
+        renameat(dir, temporary, dir, name) < 0) {
+        int cause = errno;
+
+        unlinkat(dir, temporary, 0);
+        errno = cause;
+        return -1;
+    }
+    return durable ? fsync(dir) : 0;
+}
+
+int file_read_link(int dir, const char *name, struct buf *out)
+{
+    ssize_t len = readlinkat(dir, name, buf_reserve(out, PATH_MAX), PATH_MAX);
+
+    if (len < 0)
+        return -1;
+    buf_set_len(out, out->len + (size_t)len);
+    return 0;
+}
+
+bool file_exists(int dir, const char *path)
+{
+    struct stat st;
+
+    return fstatat(dir, path, &st, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* Copies some of a stretch that has no hole. Returns how much, and 0 where `from` ends. */
+static ssize_t copy_some(int from, off_t from_offset, int to, off_t to_offset, size_t len)
+{
+    char chunk[CHUNK];
+    off_t in = from_offset;
+    off_t out = to_offset;
+    ssize_t done = copy_file_range(from, &in, to, &out, len, 0);
+
+    if (done > 0)
+        return done;
+    done = pread(from, chunk, LESSER(len, sizeof(chunk)), from_offset);
+    return done <= 0 ? done : pwrite(to, chunk, (size_t)done, to_offset);
+}
+
+int file_copy_range(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len)
+{
+    off_t at = (off_t)from_offset;
+    off_t end = at + (off_t)len;
+    off_t shift = (off_t)to_offset - at;
+    off_t written_to = at;
+
+    while (at < end) {
+        off_t stop = end;
+
+        if (len > CHUNK) {
+            at = lseek(from, at, SEEK_DATA);
+            if (at < 0 && errno != ENXIO)
+                return -1;
+            if (at < 0 || at >= end)
+                break;
+            off_t hole = lseek(from, at, SEEK_HOLE);
+            stop = hole > at ? LESSER(hole, end) : end;
+        }
+        ssize_t done = copy_some(from, at, to, at + shift, (size_t)(stop - at));
+        if (done < 0)
+            return -1;
+        if (done == 0)
+            break;
+        written_to = at += done;
+    }
+    return written_to < end ? ftruncate(to, end + shift) : 0;
+}
+
+int file_copy(int from_dir, const char *from, int to_dir, const char *to)
+{
+    AUTO_FD source = file_open_regular(from_dir, from);
+    struct stat st;
+
+    if (source < 0 && errno == ELOOP) {
+        AUTO_BUF target = {0};
+
+        TRY(file_read_link(from_dir, from, &target));
+        return symlinkat(buf_text(&target), to_dir, to);
+    }
+    if (source < 0 || fstat(source, &st) < 0)
+        return -1;
+    AUTO_FD copy = file_open_beneath(to_dir, to, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    TRY(copy);
+    TRY(file_copy_range(source, 0, copy, 0, (uint64_t)st.st_size));
+    TRY(fchmod(copy, st.st_mode & 0777));
+    return futimens(copy, (struct timespec[]){st.st_atim, st.st_mtim});
+}
+
+void file_follow_owner(int dir, const char *name)
+{
+    struct stat st;
+
+    if (geteuid() == 0 && fstat(dir, &st) == 0 &&
+        fchownat(dir, name, st.st_uid, st.st_gid, AT_SYMLINK_NOFOLLOW) < 0)
+        errno = 0;
+}

@@ -1,0 +1,157 @@
+#include "base/json.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define FILE_MAX (256 * MIB)
+
+void json_release(json_t **value)
+{
+    json_decref(*value);
+    *value = NULL;
+}
+
+static json_t *encode(const char *text, bool reversibly)
+{
+    AUTO_BUF out = {0};
+
+    if (!text)
+        return json_null();
+    for (size_t at = 0, len = strlen(text); at < len;) {
+        uint32_t c = 0;
+        size_t size = text_utf8_char(text + at, len - at, &c);
+
+        if (reversibly && (size == 0 || c == '%'))
+            buf_printf(&out, "%%%02X", (unsigned char)text[at]);
+        else if (size == 0)
+            buf_add_text(&out, "\xef\xbf\xbd");
+        else
+            buf_add(&out, text + at, size);
+        at += GREATER(size, 1);
+    }
+    return json_string(buf_text(&out));
+}
+
+static json_t *encode_list(const struct strv *list, bool reversibly)
+{
+    json_t *array = json_array();
+
+    STRV_EACH (text, list)
+        json_array_append_new(array, encode(text, reversibly));
+    return array;
+}
+
+static char *decode(const json_t *value)
+{
+    const char *text = json_string_value(value);
+    struct buf out = {0};
+
+    if (!text)
+        return NULL;
+    for (; *text; text++) {
+        if (*text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2])) {
+            buf_add_char(&out, (char)strtoul((char[]){text[1], text[2], '\0'}, NULL, 16));
+            text += 2;
+        } else {
+            buf_add_char(&out, *text);
+        }
+    }
+    return buf_take(&out);
+}
+
+json_t *json_store_text(const char *text)
+{
+    return encode(text, true);
+}
+
+json_t *json_store_list(const struct strv *list)
+{
+    return encode_list(list, true);
+}
+
+char *json_stored_text(const json_t *object, const char *key)
+{
+    return decode(json_object_get(object, key));
+}
+
+void json_stored_list(const json_t *object, const char *key, struct strv *list)
+{
+    const json_t *array = json_object_get(object, key);
+
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        char *text = decode(json_array_get(array, i));
+
+        if (text)
+            strv_add_owned(list, text);
+    }
+}
+
+int64_t json_stored_number(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+int json_read_file(int dir, const char *name, int version, json_t **object, struct error *err)
+{
+    AUTO_BUF text = {0};
+    json_error_t problem;
+
+    if (file_read_beneath(dir, name, FILE_MAX, &text) < 0)
+        return FAIL_ERRNO(err, "cannot read %s", name);
+    AUTO_JSON *parsed = json_loadb(buf_text(&text), text.len, 0, &problem);
+    if (!json_is_object(parsed))
+        return FAIL(err, "%s is damaged: %s", name, parsed ? "not an object" : problem.text);
+    if (json_stored_number(parsed, "version") != version)
+        return FAIL(err, "%s has format version %lld, and this berm reads version %d", name,
+                    (long long)json_stored_number(parsed, "version"), version);
+    *object = TAKE(parsed);
+    return 0;
+}
+
+int json_write_file(int dir, const char *name, const json_t *object, bool durable,
+                    struct error *err)
+{
+    AUTO_FREE char *text = json_dumps(object, JSON_INDENT(1));
+
+    if (!text)
+        return FAIL(err, "cannot write %s: out of memory", name);
+    if (file_replace(dir, name, text, strlen(text), durable) < 0)
+        return FAIL_ERRNO(err, "cannot write %s", name);
+    return 0;
+}
+
+json_t *json_report_text(const char *text)
+{
+    return encode(text, false);
+}
+
+json_t *json_report_list(const struct strv *list)
+{
+    return encode_list(list, false);
+}
+
+void json_report_path(json_t *object, const char *key, const char *path)
+{
+    json_t *text = json_report_text(path);
+
+    if (!text_equal(json_string_value(text), path)) {
+        AUTO_FREE char *exact_key = text_format("%s_hex", key);
+        AUTO_BUF hex = {0};
+
+        for (; *path; path++)
+            buf_printf(&hex, "%02x", (unsigned char)*path);
+        json_object_set_new(object, exact_key, json_string(buf_text(&hex)));
+    }
+    json_object_set_new(object, key, text);
+}
+
+void json_print(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    putchar('\n');
+}

@@ -1,0 +1,228 @@
+#include "base/process.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define OUTPUT_MAX GIB
+
+char *process_find(const char *name, const char *search_path)
+{
+    AUTO_STRV dirs = {0};
+
+    if (strchr(name, '/'))
+        return text_copy(name);
+    strv_split(&dirs, search_path, ":");
+    STRV_EACH (dir, &dirs) {
+        AUTO_FREE char *path = path_join(dir, name);
+        struct stat st;
+
+        if (stat(path, &st) == 0 && S_ISREG(st.st_mode) && access(path, X_OK) == 0)
+            return TAKE(path);
+    }
+    return NULL;
+}
+
+void process_own_dirs(struct strv *dirs)
+{
+    AUTO_BUF executable = {0};
+
+    if (file_read_link(AT_FDCWD, "/proc/self/exe", &executable) < 0)
+        return;
+    /* In a build tree all programs are side by side. Installed, they are in bin and libexec. */
+    char *dir = path_parent(buf_text(&executable));
+    strv_add_owned(dirs, dir);
+    strv_add_owned(dirs, path_absolute(dir, "../libexec/berm"));
+}
+
+int process_find_helper(const char *helper, char **path, struct error *err)
+{
+    AUTO_STRV dirs = {0};
+
+    process_own_dirs(&dirs);
+    for (size_t i = dirs.count; i-- > 0;) {
+        AUTO_FREE char *candidate = path_join(dirs.items[i], helper);
+
+        /* An installed berm never looks beside itself, where other tools put programs too. */
+        bool installed = i == 1 && text_ends(dirs.items[0], "/bin");
+        if ((installed || i == 0) && access(candidate, X_OK) == 0) {
+            *path = TAKE(candidate);
+            return 0;
+        }
+    }
+    error_set(err, 0, "cannot find the helper program %s", helper);
+    return HINT(err, "it belongs in ../libexec/berm, seen from berm itself; run `make install`");
+}
+
+int process_start(const struct program *program, pid_t *pid, struct error *err)
+{
+    AUTO_FREE char *path = process_find(program->argv[0], SYSTEM_PATH);
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t signals;
+
+    if (!path)
+        return FAIL(err, "%s is not installed in %s", program->argv[0], SYSTEM_PATH);
+    posix_spawn_file_actions_init(&actions);
+    for (int fd = 0; fd < 3; fd++) {
+        if (program->stdio[fd] < 0)
+            posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+        else
+            posix_spawn_file_actions_adddup2(&actions, program->stdio[fd], fd);
+    }
+    if (program->dir)
+        posix_spawn_file_actions_addchdir_np(&actions, program->dir);
+    posix_spawnattr_init(&attributes);
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(&attributes, &signals);
+    sigaddset(&signals, SIGPIPE);
+    posix_spawnattr_setsigdefault(&attributes, &signals);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    errno = posix_spawn(pid, path, &actions, &attributes, (char *const *)program->argv,
+                        program->env ? (char *const *)program->env : environ);
+    int result = errno ? FAIL_ERRNO(err, "cannot run %s", path) : 0;
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return result;
+}
+
+int process_status(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+int process_wait(pid_t pid)
+{
+    int status;
+
+    while (waitpid(pid, &status, 0) < 0)
+        if (errno != EINTR)
+            return 125;
+    return process_status(status);
+}
+
+void process_complaint(const char *name, int fd, struct error *err)
+{
+    char text[400] = "";
+
+    if (pread(fd, text, sizeof(text) - 1, 0) <= 0) {
+        error_set(err, 0, "%s failed", name);
+        return;
+    }
+    for (char *newline = text; (newline = strchr(newline, '\n'));)
+        *newline = ' ';
+    error_set(err, 0, "%s: %s", name, text_trim(text));
+}
+
+int process_capture(struct program program, const struct buf *input, struct buf *output,
+                    struct error *err)
+{
+    /* Files in memory, unlike pipes, need no pumping and cannot deadlock. */
+    AUTO_FD in = memfd_create("input", MFD_CLOEXEC);
+    AUTO_FD out = memfd_create("output", MFD_CLOEXEC);
+    AUTO_FD complaint = memfd_create("errors", MFD_CLOEXEC);
+    pid_t pid;
+
+    if (in < 0 || out < 0 || complaint < 0 ||
+        (input && (fd_write_all(in, input->data, input->len) < 0 || lseek(in, 0, SEEK_SET) < 0)))
+        return FAIL_ERRNO(err, "cannot run %s", program.argv[0]);
+    memcpy(program.stdio, (int[]){in, out, complaint}, sizeof(program.stdio));
+    TRY(process_start(&program, &pid, err));
+    int status = process_wait(pid);
+    if (output && (lseek(out, 0, SEEK_SET) < 0 || fd_read_all(out, OUTPUT_MAX, output) < 0))
+        return FAIL_ERRNO(err, "cannot read the output of %s", program.argv[0]);
+    if (status != 0)
+        process_complaint(program.argv[0], complaint, err);
+    return status;
+}
+
+int process_in_child(int (*work)(void *, struct error *), void *context, struct error *err)
+{
+    AUTO_FD report = memfd_create("error", MFD_CLOEXEC);
+
+    fflush(NULL);
+    pid_t pid = report < 0 ? -1 : fork();
+    if (pid < 0)
+        return FAIL_ERRNO(err, "cannot fork");
+    if (pid == 0) {
+        bool failed = work(context, err) < 0;
+
+        if (failed)
+            fd_write_all(report, err, sizeof(*err));
+        exit(failed);
+    }
+    int status = process_wait(pid);
+    if (status != 0 && pread(report, err, sizeof(*err), 0) != sizeof(*err))
+        return FAIL(err, "a part of berm ended with status %d", status);
+    return status == 0 ? 0 : -1;
+}
+
+void process_silence(void)
+{
+    AUTO_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    for (int fd = 0; fd < 3; fd++)
+        dup2(null, fd);
+}
+
+bool process_detach(const int *keep, size_t count)
+{
+    fflush(NULL);
+    pid_t pid = fork();
+    if (pid != 0) {
+        if (pid > 0)
+            process_wait(pid);
+        return false;
+    }
+    setsid();
+    process_silence();
+    fd_close_others(keep, count);
+    if (fork() != 0)
+        _exit(0);
+    return true;
+}
+
+void process_reset_signals(void)
+{
+    sigset_t none;
+
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+int process_map_ids(uid_t uid, gid_t gid)
+{
+    char map[40];
+
+    TRY(file_set(AT_FDCWD, "/proc/self/setgroups", "deny"));
+    snprintf(map, sizeof(map), "%u %u 1", uid, uid);
+    TRY(file_set(AT_FDCWD, "/proc/self/uid_map", map));
+    snprintf(map, sizeof(map), "%u %u 1", gid, gid);
+    return file_set(AT_FDCWD, "/proc/self/gid_map", map);
+}
+
+int process_override_modes(struct error *err)
+{
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+
+    if (uid == 0)
+        return 0;
+    if (unshare(CLONE_NEWUSER) < 0 || process_map_ids(uid, gid) < 0) {
+        error_set(err, errno, "cannot enter a user namespace");
+        return HINT(err, "`berm doctor` names the cause and the cure");
+    }
+    return 0;
+}

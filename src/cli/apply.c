@@ -1,0 +1,150 @@
+#include "review/apply.h"
+
+#include "base/file.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "cli/implementations.h"
+#include "cli/pick.h"
+#include "cli/report.h"
+#include "review/undo.h"
+
+#define LISTED_MAX 10
+
+static void say_some(const struct strv *paths)
+{
+    for (size_t i = 0; i < LESSER(paths->count, LISTED_MAX); i++)
+        say_more("  %s", paths->items[i]);
+    if (paths->count > LISTED_MAX)
+        say_more("  and %zu more", paths->count - LISTED_MAX);
+}
+
+static void say_left_behind(const struct review *review, const struct application *plan, bool quiet)
+{
+    const char *name = review->sandbox->name;
+
+    if (plan->held.count > 0) {
+        say("held back %zu protected file%s, which would run on the host later:", plan->held.count,
+            text_plural(plan->held.count));
+        say_some(&plan->held);
+        say_more("read them with `berm diff %s`, then: berm apply %s --protected", name, name);
+    }
+    if (plan->kept_hidden.count > 0) {
+        say("never applied, because the sandbox did not see the host's own version of:");
+        say_some(&plan->kept_hidden);
+    }
+    STRV_EACH (line, &review->arrivals.stranded)
+        say("%s", line);
+    if (plan->ignored_left > 0 && !quiet)
+        say("%zu ignored file%s stayed behind; for those: berm apply %s --ignored",
+            plan->ignored_left, text_plural(plan->ignored_left), name);
+}
+
+static void say_applied(const struct review *review, const struct apply_options *options,
+                        const struct application *plan)
+{
+    AUTO_BUF what = {0};
+
+    buf_printf(&what, "%zu file%s", plan->applied, text_plural(plan->applied));
+    if (plan->merged > 0)
+        buf_printf(&what, " (%zu merged with your edits)", plan->merged);
+    if (plan->commits > 0)
+        buf_printf(&what, " and %zu commit%s", plan->commits, text_plural(plan->commits));
+    if (options->branch)
+        say("put %s from %s on the branch %s%s", what.data, review->sandbox->name, options->branch,
+            plan->committed_rest ? ", with a new commit for what was uncommitted" : "");
+    else
+        say("applied %s from %s", what.data, review->sandbox->name);
+    say_more("to take that back: berm undo");
+}
+
+static void print_report(const char *name, const struct review *review,
+                         const struct apply_options *options, const struct application *plan,
+                         bool done)
+{
+    json_t *files = json_array();
+
+    FOR_EACH (change, &review->changes)
+        if (done && change->selected && !change->implied)
+            json_array_append_new(files, json_report_text(change->path));
+    AUTO_JSON *report = json_pack(
+        "{sssbsosIsosososIso}", "sandbox", name, "applied", done, "files", files, "commits",
+        (json_int_t)(done ? plan->commits : 0), "branch", json_report_text(options->branch),
+        "held_back", json_report_list(&plan->held), "hidden", json_report_list(&plan->kept_hidden),
+        "ignored", (json_int_t)plan->ignored_left, "conflicts",
+        json_report_list(&plan->files.conflicts));
+    json_print(report);
+}
+
+static int check(const struct invocation *call, struct review *review,
+                 const struct apply_options *options, struct application *plan, struct error *err)
+{
+    const char *command = cli_value(call, "check");
+    int status = 0;
+
+    if (!cli_has(call, "quiet"))
+        say("checking the result in a fresh sandbox: %s", command);
+    if (apply_check(review, options, plan, command, &status, err) < 0)
+        return WRAP(err, "the check could not run, so nothing was applied");
+    return status == 0 ? 0 : FAIL(err, "the check exited with %d, so nothing was applied", status);
+}
+
+/* Returns 1 if anything was applied. */
+static int plan_and_perform(struct invocation *call, struct review *review,
+                            struct apply_options *options, struct application *plan,
+                            struct error *err)
+{
+    TRY(report_select(call, review, err));
+    apply_hold_back(review, options, plan);
+    if (cli_has(call, "interactive"))
+        TRY(pick_changes(review, options, err));
+    TRY(apply_plan(review, options, plan, err));
+    if (plan->moves.count == 0 && (plan->applied == 0 || options->branch))
+        return 0;
+    if (cli_has(call, "check"))
+        TRY(check(call, review, options, plan, err));
+    /* The turn is taken last, so that a long check or an unanswered question holds up nobody else.
+     */
+    AUTO_FD turn = undo_take_turn(review->sandbox->state, true, err);
+    TRY(turn);
+    return apply_perform(review, options, plan, turn, err) < 0 ? -1 : 1;
+}
+
+int report_apply(struct invocation *call, struct review *review, bool unreviewed, struct error *err)
+{
+    const struct sandbox *sandbox = review->sandbox;
+    struct apply_options options = {
+        .ignored = cli_has(call, "ignored"),
+        .protected = cli_has(call, "protected"),
+        .commits = call->rest.count == 0 && !cli_has(call, "no-commits"),
+        .whole = call->rest.count == 0,
+        .unreviewed = unreviewed,
+        .branch = cli_value(call, "branch"),
+    };
+    AUTO_APPLICATION plan = {0};
+    int applied = plan_and_perform(call, review, &options, &plan, err);
+
+    if (cli_has(call, "json"))
+        print_report(sandbox->name, review, &options, &plan, applied > 0);
+    strv_add_words(&call->details, strv_words(&plan.files.conflicts));
+    TRY(applied);
+    if (cli_has(call, "json"))
+        return 0;
+    if (!applied)
+        say("nothing to apply from %s", sandbox->name);
+    else if (!cli_has(call, "quiet"))
+        say_applied(review, &options, &plan);
+    say_left_behind(review, &plan, cli_has(call, "quiet"));
+    return 0;
+}
+
+int apply_command(struct invocation *call, struct error *err)
+{
+    AUTO_SANDBOX sandbox = SANDBOX_INIT;
+    AUTO_REVIEW review = REVIEW_INIT;
+
+    TRY(cli_open(call, err));
+    TRY(review_prepare_process(&call->state, err));
+    TRY(cli_choose(call, strv_words(&call->names)[0], true, &sandbox, err));
+    TRY(review_open(&sandbox, &review, err));
+    return report_apply(call, &review, cli_has(call, "unreviewed"), err);
+}

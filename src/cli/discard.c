@@ -1,0 +1,62 @@
+#include "base/file.h"
+#include "base/json.h"
+#include "base/say.h"
+#include "cli/implementations.h"
+#include "sandbox/control.h"
+
+static int end_first(const struct invocation *call, const struct sandbox *sandbox,
+                     struct error *err)
+{
+    if (!cli_has(call, "force")) {
+        error_set(err, 0, "%s is still running", sandbox->name);
+        return HINT(err, "to end it and discard it: berm discard %s --force", sandbox->name);
+    }
+    AUTO_FD control = control_connect(sandbox, err);
+    return control < 0 ? -1 : control_ask(control, MSG_END, MSG_ENDED, NULL, err);
+}
+
+static int discard(const struct invocation *call, struct sandbox *sandbox, struct error *err)
+{
+    /* With the lock held, the run that is ended here cannot go on to apply anything. */
+    sandbox_lock(sandbox, LOCK_REVIEW, true);
+    if (sandbox_is_running(sandbox))
+        TRY(end_first(call, sandbox, err));
+    if (!file_exists(AT_FDCWD, sandbox->path))
+        return 0;
+    TRY(sandbox_retire(sandbox, err));
+    if (sandbox_erase(sandbox, SIZE_MAX) < 0 && errno != ENOTEMPTY)
+        return FAIL_ERRNO(err, "cannot remove all of %s", sandbox->path);
+    return 0;
+}
+
+int discard_command(struct invocation *call, struct error *err)
+{
+    AUTO_SANDBOXES all = {0};
+    AUTO_STRV names = {0};
+
+    TRY(cli_open(call, err));
+    TRY(cli_recover(call, err));
+    if (cli_has(call, "all"))
+        TRY(sandboxes_list(&call->state, call->project.workspace, &all, err));
+    FOR_EACH (sandbox, &all)
+        strv_add(&names, sandbox->name);
+    /* Every name is checked before any is removed. */
+    for (size_t i = 0; i < GREATER(call->names.count, !cli_has(call, "all")); i++) {
+        AUTO_SANDBOX sandbox = SANDBOX_INIT;
+
+        TRY(cli_choose(call, strv_words(&call->names)[i], true, &sandbox, err));
+        strv_add_once(&names, sandbox.name);
+    }
+    STRV_EACH (name, &names) {
+        AUTO_SANDBOX sandbox = SANDBOX_INIT;
+
+        TRY(sandbox_open(&call->state, name, &sandbox, err));
+        TRY(discard(call, &sandbox, err));
+        if (!cli_has(call, "json"))
+            say("discarded %s", name);
+    }
+    AUTO_JSON *report = json_pack("{so}", "discarded", json_report_list(&names));
+    if (cli_has(call, "json"))
+        json_print(report);
+    return 0;
+}

@@ -1,0 +1,28 @@
+#include "base/json.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "cli/implementations.h"
+#include "sandbox/upkeep.h"
+
+int gc_command(struct invocation *call, struct error *err)
+{
+    struct collection collection = {.everything = cli_has(call, "all"),
+                                    .dry_run = cli_has(call, "dry-run")};
+
+    TRY(state_open(&call->state, err));
+    TRY(cli_recover(call, err));
+    int result = upkeep_collect(&call->state, &collection, err);
+    AUTO_STRV removed = collection.sandboxes;
+    TRY(result);
+    AUTO_FREE char *names = strv_join(&removed, ", ");
+    AUTO_JSON *report = json_pack("{sosIsb}", "sandboxes", json_report_list(&removed), "backups",
+                                  (json_int_t)collection.backups, "dry_run", collection.dry_run);
+    if (cli_has(call, "json"))
+        json_print(report);
+    else
+        say("%s %zu sandbox%s and %zu backup%s%s%s",
+            collection.dry_run ? "would remove" : "removed", removed.count,
+            removed.count == 1 ? "" : "es", collection.backups, text_plural(collection.backups),
+            *names ? ": " : "", names);
+    return 0;
+}

@@ -1,0 +1,61 @@
+/* One command line, parsed, and what most commands need from it. */
+#pragma once
+
+#include "cli/commands.h"
+#include "sandbox/project.h"
+#include "sandbox/sandbox.h"
+
+struct given_flag {
+    const char *name;
+    const char *value;
+};
+
+struct invocation {
+    const struct command *command;
+    char **argv; /* all of it, for passing on to the helper */
+    struct {
+        struct given_flag *items;
+        size_t count;
+    } flags;
+    struct strv names; /* the words before "--" */
+    struct strv rest;  /* paths, or a command */
+    struct state state;
+    struct project project;
+    struct strv details; /* lines that go with an error, such as conflicts */
+    int status; /* the exit status, where it is neither 0 nor the usual one for a failure */
+};
+
+/* A command returns 0 or -1, and main prints the error. */
+typedef int command_function(struct invocation *call, struct error *err);
+
+struct implementation {
+    const char *name;
+    command_function *run;
+};
+
+/* The whole of main, for both programs. A command that is not in `own` is the helper's. */
+int cli_main(char **argv, const struct implementation *own, size_t count);
+
+bool cli_has(const struct invocation *call, const char *flag);
+const char *cli_value(const struct invocation *call, const char *flag);
+int cli_usage_error(struct invocation *call, struct error *err);
+
+/* Opens the state directory and finds the workspace. */
+int cli_open(struct invocation *call, struct error *err);
+
+/* Loads the policy with the flags of the command line. `strict` makes that the default profile. */
+int cli_load_policy(struct invocation *call, bool strict, struct error *err);
+
+/* Opens the named sandbox, or the workspace's newest. With `sole`, several pending ones are an
+ * error. */
+int cli_choose(struct invocation *call, const char *name, bool sole, struct sandbox *sandbox,
+               struct error *err);
+
+/* Runs the helper program and returns its exit status. */
+int cli_run_helper(const char *const *args, struct error *err);
+
+/* Has the helper deal with an apply that a crash interrupted, if there is one. */
+int cli_recover(const struct invocation *call, struct error *err);
+
+void help_print_overview(void);
+void help_print_command(const struct command *command);

@@ -1,0 +1,19 @@
+#include "cli/implementations.h"
+
+int main(int argc, char **argv)
+{
+    static const struct implementation own[] = {
+        {"run", run_command},
+        {"ls", ls_command},
+        {"discard", discard_command},
+        {"init", init_command},
+        {"trust", trust_command},
+        {"policy show", policy_show_command},
+        {"policy schema", policy_schema_command},
+        {"gc", gc_command},
+        {"doctor", doctor_command},
+    };
+
+    (void)argc;
+    return cli_main(argv, own, COUNT(own));
+}

@@ -1,0 +1,69 @@
+#include "cli/pick.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/say.h"
+#include "base/text.h"
+#include "cli/report.h"
+
+/* Returns one of the letters in `choices`. */
+static int ask(const char *question, const char *choices, const char *legend, struct error *err)
+{
+    for (;;) {
+        char line[64];
+
+        fprintf(stderr, "%s [%s] ", question, legend);
+        if (!fgets(line, sizeof(line), stdin)) {
+            fputc('\n', stderr);
+            return FAIL(err, "the input ended before all was answered, so nothing was applied");
+        }
+        int answer = tolower((unsigned char)text_trim(line)[0]);
+        if (answer && strchr(choices, answer))
+            return answer;
+    }
+}
+
+static int pick_commits(const struct review *review, struct apply_options *options,
+                        struct error *err)
+{
+    FOR_EACH (incoming, &review->arrivals)
+        FOR_EACH (commit, &incoming->commits)
+            say("commit %.12s: %s", commit->id, commit->subject);
+    int answer = ask("Take these commits, with every file that they touch?", "yn", "y, n", err);
+    options->commits = answer == 'y';
+    return answer;
+}
+
+int pick_changes(struct review *review, struct apply_options *options, struct error *err)
+{
+    struct rendering how = {stderr, true, say_in_colour(STDERR_FILENO), true, false};
+    int standing_answer = 0;
+
+    options->whole = false;
+    if (options->commits && arrivals_count(&review->arrivals) > 0)
+        TRY(pick_commits(review, options, err));
+    FOR_EACH (change, &review->changes) {
+        if (!change->selected || !change_is_listed(change) ||
+            (options->commits && change->committed))
+            continue;
+        int answer = standing_answer;
+        if (!answer) {
+            AUTO_FREE char *line = report_line(change);
+            AUTO_FREE char *question = text_format("Apply %s?", line);
+
+            TRY(report_one_patch(review, change, &how, err));
+            TRY(answer = ask(question, "ynaq", "y, n, a: all the rest, q: none of the rest", err));
+            change->shown = true;
+        }
+        if (answer == 'a' || answer == 'q')
+            standing_answer = answer;
+        change->selected = answer == 'y' || answer == 'a';
+        if (change->partner) {
+            change->partner->selected = change->selected;
+            change->partner->shown = change->shown;
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,287 @@
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "sandbox/environment.h"
+#include "workspace/patch.h"
+
+#define IGNORED_NAMES_MAX 5
+#define STAT_BAR_MAX 40
+
+static const char *colour_of(const char *line, bool in_hunk)
+{
+    if (line[0] == '#')
+        return "\033[1;33m";
+    if (line[0] == '@')
+        return "\033[36m";
+    if (!in_hunk)
+        return "\033[1m";
+    return line[0] == '+' ? "\033[32m" : line[0] == '-' ? "\033[31m" : "";
+}
+
+static void put_patch(const struct rendering *how, const struct buf *text)
+{
+    bool in_hunk = false;
+
+    if (!how->terminal) {
+        fwrite(buf_text(text), 1, text->len, how->out);
+        return;
+    }
+    for (size_t at = 0; at < text->len;) {
+        const char *line = text->data + at;
+        const char *end = memchr(line, '\n', text->len - at);
+        size_t len = end ? (size_t)(end - line) : text->len - at;
+        AUTO_BUF safe = {0};
+
+        in_hunk = line[0] == '@' || (in_hunk && strchr(" +-\\", line[0]));
+        /* A return that ends its line hides nothing, and Windows files have one on each. */
+        text_escape(&safe, line, len - (len > 0 && line[len - 1] == '\r'), "\t");
+        const char *colour = how->colour ? colour_of(line, in_hunk) : "";
+        fprintf(how->out, "%s%s%s\n", colour, buf_text(&safe), *colour ? "\033[m" : "");
+        at += len + 1;
+    }
+}
+
+PRINTF(2, 3) static void put_note(const struct rendering *how, const char *format, ...)
+{
+    AUTO_BUF raw = {0};
+    AUTO_BUF line = {0};
+    va_list args;
+
+    va_start(args, format);
+    buf_vprintf(&raw, format, args);
+    va_end(args);
+    buf_add_text(&line, "# ");
+    text_escape(&line, raw.data, raw.len, "");
+    buf_add_char(&line, '\n');
+    put_patch(how, &line);
+}
+
+static void put_commits(const struct review *review, const struct rendering *how)
+{
+    FOR_EACH (incoming, &review->arrivals) {
+        FOR_EACH (commit, &incoming->commits) {
+            put_note(how, "commit %.12s%s%s by %s: %s", commit->id, *incoming->prefix ? " in " : "",
+                     incoming->prefix, commit->author, commit->subject);
+            /* The patch shows the files as they are now, and history can hold something else. */
+            STRV_EACH (path, &commit->paths) {
+                const struct change *change = changes_find(&review->changes, path);
+
+                if (!change || !change->changed)
+                    put_note(how, "  it also touches %s, which has no change to show below", path);
+            }
+        }
+        STRV_EACH (path, &incoming->protected_paths)
+            put_note(how,
+                     "%s: PROTECTED, and changed by a commit; that needs --protected or --branch",
+                     path);
+    }
+    STRV_EACH (line, &review->arrivals.stranded)
+        put_note(how, "%s", line);
+}
+
+static void put_ignored(const struct review *review, const struct rendering *how)
+{
+    AUTO_STRV roots = {0};
+    size_t count = 0;
+    bool more = false;
+
+    FOR_EACH (change, &review->changes) {
+        if (!change->selected || !change->ignored_len || !change_is_listed(change))
+            continue;
+        AUTO_FREE char *root = text_slice(
+            change->path, change->ignored_len + (change->path[change->ignored_len] == '/'));
+        count++;
+        if (roots.count < IGNORED_NAMES_MAX)
+            strv_add_once(&roots, root);
+        more |= !strv_has(&roots, root);
+    }
+    AUTO_FREE char *names = strv_join(&roots, ", ");
+    if (count > 0)
+        put_note(how, "%zu ignored file%s (%s%s); --ignored shows or applies them", count,
+                 text_plural(count), names, more ? ", ..." : "");
+}
+
+static void put_notes(const struct review *review, const struct rendering *how)
+{
+    if (how->commits)
+        put_commits(review, how);
+    STRV_EACH (line, &review->changes.skipped)
+        put_note(how, "%s", line);
+    if (!how->ignored)
+        put_ignored(review, how);
+}
+
+static bool is_shown(const struct change *change, const struct rendering *how)
+{
+    return change->selected && change_is_listed(change) && (how->ignored || !change->ignored_len);
+}
+
+int report_one_patch(const struct review *review, struct change *change,
+                     const struct rendering *how, struct error *err)
+{
+    AUTO(patch_free) struct patch patch = {0};
+
+    TRY(patch_make(&review->branch, change, how->terminal, &patch, err));
+    put_patch(how, &patch.text);
+    return 0;
+}
+
+int report_patch(struct review *review, const struct rendering *how, struct error *err)
+{
+    put_notes(review, how);
+    FOR_EACH (change, &review->changes)
+        if (is_shown(change, how))
+            TRY(report_one_patch(review, change, how, err));
+    return 0;
+}
+
+char *report_line(const struct change *change)
+{
+    const struct entry *entry =
+        change->after.type == ENTRY_ABSENT ? &change->before.entry : &change->after;
+    struct buf line = {0};
+
+    buf_printf(&line, "%c ", change_kind(change)[0] - 'a' + 'A');
+    if (change->partner) {
+        text_quote_path(&line, "", change->partner->path);
+        buf_add_text(&line, " -> ");
+    }
+    text_quote_path(&line, "", change->path);
+    buf_printf(&line, "%s%s%s%s", entry->type == ENTRY_DIR ? "/" : "",
+               change->protected ? "  [protected]" : "",
+               change->install_script ? "  [install script]" : "",
+               change->ignored_len ? "  [ignored]" : "");
+    return buf_take(&line);
+}
+
+static void put_bar(const struct rendering *how, size_t count, size_t total, char mark,
+                    const char *colour)
+{
+    size_t width = total <= STAT_BAR_MAX ? count : (count * STAT_BAR_MAX + total - 1) / total;
+
+    fputs(how->colour && width ? colour : "", how->out);
+    for (size_t i = 0; i < width; i++)
+        fputc(mark, how->out);
+    fputs(how->colour && width ? "\033[m" : "", how->out);
+}
+
+int report_stat(struct review *review, const struct rendering *how, struct error *err)
+{
+    size_t files = 0;
+    size_t added = 0;
+    size_t removed = 0;
+
+    put_notes(review, how);
+    FOR_EACH (change, &review->changes) {
+        AUTO(patch_free) struct patch patch = {0};
+
+        if (!is_shown(change, how))
+            continue;
+        TRY(patch_make(&review->branch, change, true, &patch, err));
+        AUTO_FREE char *line = report_line(change);
+        size_t total = patch.added + patch.removed;
+        if (patch.binary)
+            fprintf(how->out, " %-50s |   Bin", line);
+        else
+            fprintf(how->out, " %-50s | %5zu%s", line, total, total ? " " : "");
+        put_bar(how, patch.added, total, '+', "\033[32m");
+        put_bar(how, patch.removed, total, '-', "\033[31m");
+        fputc('\n', how->out);
+        files++;
+        added += patch.added;
+        removed += patch.removed;
+    }
+    if (files > 0)
+        fprintf(how->out, " %zu file%s changed, %zu insertion%s(+), %zu deletion%s(-)\n", files,
+                text_plural(files), added, text_plural(added), removed, text_plural(removed));
+    return 0;
+}
+
+static json_t *mode_to_json(const struct entry *entry)
+{
+    return entry_has_content(entry)
+               ? json_sprintf("%06o", (entry_git_mode(entry) & S_IFMT) |
+                                          (entry->type == ENTRY_FILE ? entry->mode : 0))
+               : json_null();
+}
+
+static json_t *change_to_json(const struct change *change)
+{
+    const struct entry *before = &(change->partner ? change->partner : change)->before.entry;
+    json_t *object = json_object();
+
+    json_report_path(object, "path", change->path);
+    json_object_update_new(
+        object,
+        json_pack("{sssbsbsbsssoso}", "change", change_kind(change), "protected", change->protected,
+                  "ignored", change->ignored_len > 0, "install_script", change->install_script,
+                  "type",
+                  entry_type_name(change->after.type == ENTRY_ABSENT ? before : &change->after),
+                  "old_mode", mode_to_json(before), "mode", mode_to_json(&change->after)));
+    if (change->partner)
+        json_report_path(object, "from", change->partner->path);
+    return object;
+}
+
+json_t *report_json(struct review *review, const struct rendering *how)
+{
+    json_t *files = json_array();
+    json_t *commits = json_array();
+    AUTO_STRV notes = {0};
+
+    FOR_EACH (change, &review->changes)
+        if (change->selected && change_is_listed(change))
+            json_array_append_new(files, change_to_json(change));
+    FOR_EACH (incoming, &review->arrivals)
+        for (const struct commit *commit = incoming->commits.items;
+             how->commits && commit < incoming->commits.items + incoming->commits.count; commit++)
+            json_array_append_new(
+                commits,
+                json_pack("{sssosososbso}", "id", commit->id, "author",
+                          json_report_text(commit->author), "subject",
+                          json_report_text(commit->subject), "repository",
+                          json_report_text(*incoming->prefix ? incoming->prefix : "."), "protected",
+                          commit->protected, "paths", json_report_list(&commit->paths)));
+    strv_merge(&notes, &review->arrivals.stranded);
+    strv_merge(&notes, &review->changes.skipped);
+    return json_pack("{sssssosos[]so}", "sandbox", review->sandbox->name, "state",
+                     sandbox_state_name(review->sandbox), "files", files, "commits", commits,
+                     "databases", "notes", json_report_list(&notes));
+}
+
+int report_select(const struct invocation *call, struct review *review, struct error *err)
+{
+    const char *workspace = review->sandbox->workspace;
+    const char *here = path_below(call->project.cwd, workspace) ? call->project.cwd : workspace;
+    AUTO_STRV paths = {0};
+
+    STRV_EACH (typed, &call->rest) {
+        AUTO_FREE char *absolute = path_absolute(here, typed);
+        const char *path = path_below(absolute, workspace);
+
+        if (!path || !*typed)
+            return FAIL(err, "\"%s\" is not in the workspace %s", typed, workspace);
+        strv_add(&paths, path);
+        /* As in git, a wildcard without a slash reaches any depth. */
+        if (!strchr(typed, '/') && strpbrk(typed, "*?[")) {
+            AUTO_FREE char *dir = path_parent(path);
+
+            free(paths.items[paths.count - 1]);
+            paths.items[paths.count - 1] = text_format("%s%s**/%s", dir, *dir ? "/" : "", typed);
+        }
+    }
+    return review_select(review, &paths, err);
+}
+
+int report_use_safe_path(const struct sandbox *sandbox, struct error *err)
+{
+    AUTO_PROJECT project = {0};
+
+    TRY(review_load_policy(sandbox, &project, err));
+    AUTO_FREE char *path = environment_safe_path(&project, &sandbox->written);
+    return setenv("PATH", path, 1) < 0 ? FAIL_ERRNO(err, "cannot set PATH") : 0;
+}

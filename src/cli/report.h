@@ -1,0 +1,37 @@
+/* A review in words, as a patch, and as JSON. Everything in these that a sandbox chose is escaped.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "cli/invocation.h"
+#include "review/review.h"
+
+struct rendering {
+    FILE *out;
+    bool terminal; /* control characters are escaped, and binary content is left out */
+    bool colour;
+    bool ignored; /* ignored files are shown like the others */
+    bool commits;
+};
+
+/* These show the selected changes. */
+int report_patch(struct review *review, const struct rendering *how, struct error *err);
+int report_stat(struct review *review, const struct rendering *how, struct error *err);
+json_t *report_json(struct review *review, const struct rendering *how);
+
+int report_one_patch(const struct review *review, struct change *change,
+                     const struct rendering *how, struct error *err);
+
+/* "M src/main.c  [protected]" */
+char *report_line(const struct change *change);
+
+/* Turns the paths after "--" into paths of the workspace, and selects the changes at them. */
+int report_select(const struct invocation *call, struct review *review, struct error *err);
+
+/* Before a program of the user's choice starts: takes out of PATH what a sandbox could write to. */
+int report_use_safe_path(const struct sandbox *sandbox, struct error *err);
+
+/* Applies the review as `berm apply` does, with the flags of `call`. */
+int report_apply(struct invocation *call, struct review *review, bool unreviewed,
+                 struct error *err);

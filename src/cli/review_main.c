@@ -1,0 +1,18 @@
+#include "cli/implementations.h"
+
+int main(int argc, char **argv)
+{
+    static const struct implementation own[] = {
+        {"diff", diff_command},
+        {"apply", apply_command},
+        {"undo", undo_command},
+        {"sync", sync_command},
+        {"open", open_command},
+        {"after-run", after_run_command},
+        {"before-continue", before_continue_command},
+        {"recover", recover_command},
+    };
+
+    (void)argc;
+    return cli_main(argv, own, COUNT(own));
+}

@@ -1,0 +1,134 @@
+#include <signal.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "cli/implementations.h"
+#include "sandbox/attach.h"
+#include "sandbox/environment.h"
+
+/* Opens the sandbox to carry on, if the flags name one. Otherwise says what else is pending. */
+static int find_earlier(struct invocation *call, struct sandbox *sandbox, struct error *err)
+{
+    const char *name = cli_value(call, "name");
+    bool carry_on = cli_has(call, "continue");
+    AUTO_SANDBOXES all = {0};
+    AUTO_STRV pending = {0};
+
+    if (name && sandbox_open(&call->state, name, sandbox, err) == 0)
+        return 0;
+    if (name && (err->code != ENOENT || carry_on))
+        return err->code == ENOENT ? FAIL(err, "there is no sandbox named %s to continue", name)
+                                   : -1;
+    if (cli_has(call, "quiet") && !carry_on)
+        return 0;
+    TRY(sandboxes_list(&call->state, call->project.workspace, &all, err));
+    FOR_EACH (listed, &all)
+        if (sandbox_is_pending(listed) && !sandbox_is_running(listed))
+            strv_add(&pending, listed->name);
+    if (carry_on && all.count == 0)
+        return FAIL(err, "there is no sandbox of %s to continue", call->project.workspace);
+    if (carry_on)
+        return sandbox_open(&call->state, pending.count ? pending.items[0] : all.items[0].name,
+                            sandbox, err);
+    if (pending.count == 1)
+        say("%s is pending here, and this run will not see it; --continue carries it on",
+            pending.items[0]);
+    else if (pending.count > 1)
+        say("%s and %zu more are pending here, and this run will not see them; see `berm ls`",
+            pending.items[0], pending.count - 1);
+    return 0;
+}
+
+static int prepare_to_continue(struct invocation *call, struct sandbox *sandbox, struct error *err)
+{
+    TRY(sandbox_reload(sandbox, err));
+    if (!text_equal(sandbox->workspace, call->project.workspace))
+        return FAIL(err, "%s belongs to the workspace %s", sandbox->name, sandbox->workspace);
+    if (sandbox_is_running(sandbox))
+        return FAIL(err, "%s is running already", sandbox->name);
+    if (cli_has(call, "rm")) {
+        error_set(err, 0, "--rm would also throw away what %s has from earlier runs",
+                  sandbox->name);
+        return HINT(err, "if you mean that, run `berm discard %s` afterwards", sandbox->name);
+    }
+    int status = cli_run_helper(
+        WORDS("before-continue", sandbox->name, cli_has(call, "quiet") ? "--quiet" : NULL), err);
+    if (status != 0)
+        return status < 0 ? -1 : FAIL(err, "cannot continue %s", sandbox->name);
+    if (sandbox_lock(sandbox, LOCK_REVIEW, true) < 0)
+        return FAIL_ERRNO(err, "cannot lock %s", sandbox->name);
+    return sandbox_reload(sandbox, err);
+}
+
+static int start(struct invocation *call, struct sandbox *sandbox, struct session *session,
+                 struct error *err)
+{
+    struct project *project = &call->project;
+
+    TRY(find_earlier(call, sandbox, err));
+    bool fresh = sandbox->dir < 0;
+    TRY(cli_load_policy(call, sandbox->strict, err));
+    project_report_policy(project);
+    TRY(fresh ? sandbox_create(&call->state, cli_value(call, "name"), project->workspace, sandbox,
+                               err)
+              : prepare_to_continue(call, sandbox, err));
+    strv_free(&sandbox->command);
+    strv_add_words(&sandbox->command, strv_words(&call->rest));
+    struct launch launch = {
+        .sandbox = sandbox, .project = project, .fresh = fresh, .temporary = cli_has(call, "rm")};
+    TRY(launch_start(&launch, session, err));
+    fd_close(&sandbox->lock);
+    return 0;
+}
+
+static int report(struct invocation *call, const struct sandbox *sandbox, struct error *err)
+{
+    AUTO_STRV args = {0};
+    bool apply = cli_has(call, "apply") && call->status == 0;
+
+    strv_add_words(&args, WORDS("after-run", sandbox->name));
+    strv_printf(&args, "--status=%d", call->status);
+    if (cli_has(call, "quiet"))
+        strv_add(&args, "--quiet");
+    if (apply)
+        strv_add(&args, "--apply");
+    else if (cli_has(call, "apply"))
+        say("nothing was applied, because the command exited with %d", call->status);
+    int status = cli_run_helper(strv_words(&args), err);
+    if (apply && status != 0)
+        call->status = EXIT_REFUSED;
+    return status < 0 ? -1 : 0;
+}
+
+int run_command(struct invocation *call, struct error *err)
+{
+    AUTO_SANDBOX sandbox = SANDBOX_INIT;
+    AUTO_SESSION session = SESSION_INIT;
+    AUTO_STRV env = {0};
+    const struct project *project = &call->project;
+
+    if (call->rest.count == 0 || (cli_has(call, "rm") && cli_has(call, "apply"))) {
+        error_set(err, 0,
+                  call->rest.count ? "--rm and --apply exclude each other" : "run needs a command");
+        return cli_usage_error(call, err);
+    }
+    TRY(cli_open(call, err));
+    TRY(project_check_workspace(project, &call->state, cli_has(call, "workspace"), err));
+    TRY(cli_recover(call, err));
+    TRY(start(call, &sandbox, &session, err));
+    const char *dir =
+        path_below(project->cwd, project->workspace) ? project->cwd : project->workspace;
+    environment_make(&project->policy, sandbox.name, session.home, dir, &env);
+    if (attach_run(&session, &(struct attachment){strv_words(&call->rest), &env, dir, false},
+                   &call->status, err) < 0) {
+        call->status = 128 + SIGKILL;
+        return HINT(err, "its changes are kept: berm diff %s", sandbox.name);
+    }
+    if (session.kept)
+        return report(call, &sandbox, err);
+    if (!cli_has(call, "quiet") && !cli_has(call, "rm") && isatty(STDERR_FILENO))
+        say("nothing changed");
+    return 0;
+}

@@ -1,0 +1,94 @@
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/process.h"
+#include "init/init.h"
+
+/*
+ * The terminal is new, and it is init's session that controls it. So the command's process group
+ * has a parent in its session, without which the kernel would not stop it for Ctrl-Z.
+ */
+static int open_terminal(const struct spawn_request *request, int *master, int *slave)
+{
+    TRY(*master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC));
+    TRY(unlockpt(*master));
+    TRY(*slave = ioctl(*master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+    TRY(tcsetattr(*slave, TCSANOW, &request->modes));
+    TRY(ioctl(*slave, TIOCSWINSZ, &request->size));
+    return ioctl(*slave, TIOCSCTTY, 0);
+}
+
+static int prepare_child(const struct spawn_request *request, int terminal, struct error *err)
+{
+    if (setpgid(0, 0) < 0 ||
+        (terminal >= 0 && request->foreground && tcsetpgrp(terminal, getpid()) < 0))
+        return FAIL_ERRNO(err, "cannot give the command a process group");
+    for (int fd = 0; fd < 3; fd++) {
+        int from = request->on_terminal[fd] ? terminal : request->stdio[fd];
+
+        if (from >= 0 && dup2(from, fd) < 0)
+            return FAIL_ERRNO(err, "cannot set up descriptor %d", fd);
+    }
+    if (chdir(request->dir) < 0)
+        return FAIL_ERRNO(err, "cannot enter %s inside the sandbox", request->dir);
+    /* When memory runs out, the kernel is to take a command before init or the user's programs. */
+    file_set(AT_FDCWD, "/proc/self/oom_score_adj", "500");
+    for (int number = 1; number < NSIG; number++)
+        if (request->ignored_signals >> (number - 1) & 1)
+            signal(number, SIG_IGN);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    return 0;
+}
+
+/* Returns only on failure, with `err` filled in. */
+static void run_child(const struct spawn_request *request, int terminal, struct error *err)
+{
+    const char *name = request->argv.items[0];
+
+    if (prepare_child(request, terminal, err) < 0) {
+        err->code = 125;
+        return;
+    }
+    environ = (char **)strv_words(&request->env);
+    execvp(name, request->argv.items);
+    bool missing = errno == ENOENT || errno == ENOTDIR;
+    if (missing && !strchr(name, '/'))
+        error_set(err, 0, "%s: command not found", name);
+    else
+        error_set(err, errno, "%s", name);
+    err->code = missing ? 127 : 126;
+}
+
+int command_start(const struct spawn_request *request, struct command *command, int *master,
+                  struct error *err)
+{
+    int report[2];
+
+    if ((request->terminal && open_terminal(request, master, &command->terminal) < 0) ||
+        pipe2(report, O_CLOEXEC) < 0) {
+        error_set(err, errno, "cannot make a terminal for the command");
+        err->code = 125;
+        return -1;
+    }
+    AUTO_FD reader = report[0];
+    pid_t pid = fork();
+    if (pid == 0) {
+        run_child(request, command->terminal, err);
+        fd_write_all(report[1], err, sizeof(*err));
+        _exit(err->code);
+    }
+    if (pid < 0) {
+        error_set(err, errno, "cannot start %s", request->argv.items[0]);
+        err->code = 125;
+    }
+    close(report[1]);
+    /* The pipe closes, empty, when the exec succeeds. */
+    if (pid < 0 || read(reader, err, sizeof(*err)) > 0)
+        return -1;
+    command->pid = pid;
+    return 0;
+}

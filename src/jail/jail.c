@@ -1,0 +1,246 @@
+#include "jail/jail.h"
+
+#include <linux/sched.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "base/dir.h"
+#include "base/process.h"
+#include "jail/diagnose.h"
+#include "jail/landlock.h"
+#include "jail/mount.h"
+#include "jail/privileges.h"
+#include "jail/root.h"
+#include "jail/seccomp.h"
+#include "jail/trap.h"
+#include "wire/protocol.h"
+
+#define NAMESPACES                                                                                 \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+
+/* The state of the jail's first process, on its way to becoming init. */
+struct entry {
+    const struct jail_plan *plan;
+    const struct jail_cgroup *cgroup;
+    int channel;
+    int init;
+    int listener;
+    struct jail_root root;
+};
+
+static int blocked(struct error *err)
+{
+    diagnose_namespaces("/proc", err);
+    return -1;
+}
+
+static int join_cgroup(const struct jail_cgroup *cgroup, struct error *err)
+{
+    for (size_t i = 0; cgroup && i < cgroup->tasks_count; i++)
+        if (fd_write_all(cgroup->tasks[i], "0", 1) < 0)
+            return FAIL_ERRNO(err, "cannot join the sandbox's cgroup");
+    /* Only now, so that the namespace's root is the sandbox's own cgroup. */
+    if (syscall(SYS_unshare, CLONE_NEWCGROUP) < 0)
+        return FAIL_ERRNO(err, "cannot make a cgroup namespace");
+    return 0;
+}
+
+static int map_user(uid_t uid, gid_t gid, struct error *err)
+{
+    /*
+     * Once private, nothing mounted on either side shows on the other. This is also where AppArmor
+     * strikes: it lets the namespace be made, and withholds the capabilities in it.
+     */
+    if (process_map_ids(uid, gid) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0) {
+        error_set(err, errno, "cannot use a new user namespace");
+        return blocked(err);
+    }
+    return 0;
+}
+
+static int raise_loopback(struct error *err)
+{
+    AUTO_FD handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq up = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    /* Look-ups with AI_ADDRCONFIG need an address that is not 127.0.0.1. It leads nowhere. */
+    union {
+        struct ifreq request;
+        struct {
+            char name[IFNAMSIZ];
+            struct sockaddr_in address;
+        } fields;
+    } second = {.fields = {"lo:1", {AF_INET, 0, {htonl(INADDR_LOOPBACK + 0xfffffd)}, {0}}}};
+
+    if (handle < 0 || ioctl(handle, SIOCSIFFLAGS, &up) < 0 ||
+        ioctl(handle, SIOCSIFADDR, &second.request) < 0)
+        return FAIL_ERRNO(err, "cannot raise the loopback interface");
+    return 0;
+}
+
+/* Mounts need capabilities, and Landlock and seccomp forbid mounting, hence the order. */
+static int enter_jail(struct entry *entry, struct error *err)
+{
+    const struct jail_plan *plan = entry->plan;
+    mode_t user_mask = umask(0);
+
+    TRY(map_user(plan->uid, plan->gid, err));
+    TRY(join_cgroup(entry->cgroup, err));
+    if (plan->network)
+        TRY(raise_loopback(err));
+    TRY(root_enter(plan, landlock_guards_sockets(plan), &entry->root, err));
+    umask(user_mask);
+    TRY(privileges_limit_resources(plan, err));
+    TRY(privileges_drop(err));
+    TRY(landlock_restrict(plan, entry->init, err));
+    return seccomp_restrict(plan, &entry->listener, err);
+}
+
+static int report_ready(const struct entry *entry, struct error *err)
+{
+    AUTO_MESSAGE ready = {.type = MSG_READY};
+    AUTO_FD root = dir_open("/");
+    AUTO_FD proc = dir_open("/proc");
+    /* This file shows the namespace of whoever opened it. */
+    AUTO_FD shm = open("/proc/sysvipc/shm", O_RDONLY | O_CLOEXEC);
+    const int fds[] = {root,
+                       proc,
+                       shm,
+                       entry->listener,
+                       entry->root.view,
+                       entry->root.branches[0],
+                       entry->root.branches[1]};
+
+    for (size_t i = 0; i < COUNT(fds); i++)
+        message_put_fd(&ready, fds[i]);
+    return message_send(entry->channel, &ready, err);
+}
+
+static int become_init(struct entry *entry, struct error *err)
+{
+    /* Neither the arguments nor the environment of the host's process stay readable in /proc. */
+    char *const argv[] = {"berm-init", NULL};
+    char *const env[] = {NULL};
+    AUTO_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO_FD init = fcntl(entry->init, F_DUPFD_CLOEXEC, PROTOCOL_CHANNEL_FD + 1);
+
+    entry->channel = fcntl(entry->channel, F_DUPFD_CLOEXEC, PROTOCOL_CHANNEL_FD + 1);
+    if (dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(null, 2) < 0 ||
+        dup2(entry->channel, PROTOCOL_CHANNEL_FD) < 0)
+        return FAIL_ERRNO(err, "cannot set up init's descriptors");
+    fd_close_others((int[]){PROTOCOL_CHANNEL_FD, init, entry->channel}, 3);
+    syscall(SYS_execveat, init, "", argv, env, AT_EMPTY_PATH);
+    return FAIL_ERRNO(err, "cannot run %s", entry->plan->init);
+}
+
+_Noreturn static void run_first_process(struct entry *entry)
+{
+    AUTO_MESSAGE failure = {.type = MSG_FAILED};
+    struct error err;
+
+    /* If the parent has died already, the channel is closed, and init ends on seeing that. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+    if (enter_jail(entry, &err) == 0 && report_ready(entry, &err) == 0)
+        become_init(entry, &err);
+    message_put_error(&failure, &err);
+    message_put_number(&failure, entry->root.branch_failed);
+    message_send(entry->channel, &failure, &err);
+    _exit(125);
+}
+
+static pid_t clone_namespaces(const struct jail_cgroup *cgroup, struct error *err)
+{
+    struct clone_args args = {.flags = NAMESPACES, .exit_signal = SIGCHLD};
+    long pid;
+
+    if (cgroup && cgroup->unified >= 0) {
+        args.flags |= CLONE_INTO_CGROUP;
+        args.cgroup = (uint64_t)cgroup->unified;
+        pid = syscall(SYS_clone3, &args, sizeof(args));
+    } else {
+        pid = syscall(SYS_clone, NAMESPACES | SIGCHLD, NULL, NULL, NULL, NULL);
+    }
+    if (pid < 0) {
+        error_set(err, errno, "cannot make user namespaces");
+        return errno == EAGAIN || errno == ENOMEM ? -1 : blocked(err);
+    }
+    return (pid_t)pid;
+}
+
+static int await_ready(struct jail *jail, struct error *err)
+{
+    int *const fds[] = {&jail->root, &jail->proc,        &jail->shm,        &jail->listener,
+                        &jail->view, &jail->branches[0], &jail->branches[1]};
+    AUTO_MESSAGE message = {0};
+    int got = message_receive(jail->channel, &message, err);
+
+    TRY(got);
+    if (got > 0 && message.type == MSG_FAILED) {
+        message_error(&message, err);
+        jail->branch_failed = message_number(&message);
+        return -1;
+    }
+    for (size_t i = 0; i < COUNT(fds); i++)
+        *fds[i] = message_fd(&message);
+    if (got == 0 || message.type != MSG_READY || jail->root < 0 || jail->proc < 0)
+        return FAIL(err, "the jail ended while it was being built");
+    if (jail->listener >= 0)
+        trap_make_prompt(jail->listener);
+    return 0;
+}
+
+int jail_start(const struct jail_plan *plan, const struct jail_cgroup *cgroup, struct jail *jail,
+               struct error *err)
+{
+    AUTO_FD init = open(plan->init, O_PATH | O_CLOEXEC);
+    int ends[2];
+
+    if (init < 0)
+        return FAIL_ERRNO(err, "cannot open %s", plan->init);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return FAIL_ERRNO(err, "cannot make a channel to the jail");
+    jail->channel = ends[0];
+    pid_t pid = clone_namespaces(cgroup, err);
+    if (pid == 0) {
+        struct entry entry = {plan, cgroup, ends[1], init, -1, {-1, {-1, -1}, false}};
+
+        close(ends[0]);
+        run_first_process(&entry);
+    }
+    close(ends[1]);
+    TRY(pid);
+    jail->pid = pid;
+    return await_ready(jail, err);
+}
+
+void jail_end(struct jail *jail)
+{
+    int *const fds[] = {&jail->channel,  &jail->root, &jail->proc,        &jail->shm,
+                        &jail->listener, &jail->view, &jail->branches[0], &jail->branches[1]};
+
+    /* Init is not reaped until the kernel has killed and reaped the rest of its namespace. */
+    if (jail->pid > 0 && kill(jail->pid, SIGKILL) == 0)
+        process_wait(jail->pid);
+    jail->pid = 0;
+    for (size_t i = 0; i < COUNT(fds); i++)
+        fd_close(fds[i]);
+}
+
+int jail_probe(struct error *err)
+{
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+    pid_t pid = clone_namespaces(NULL, err);
+
+    TRY(pid);
+    if (pid == 0)
+        _exit(map_user(uid, gid, err) < 0 ? err->code : 0);
+    int code = process_wait(pid);
+    if (code == 0)
+        return 0;
+    error_set(err, code, "cannot use a new user namespace");
+    return blocked(err);
+}

@@ -1,0 +1,91 @@
+/* What a jail is made of. A plan is only data: jail_start builds it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/buf.h"
+#include "base/strv.h"
+
+enum mount_kind {
+    MOUNT_READ,   /* a host tree or file, read-only */
+    MOUNT_WRITE,  /* a host tree or file, written straight through */
+    MOUNT_OWN,    /* a writable directory that belongs to the sandbox */
+    MOUNT_BRANCH, /* a host tree whose changes go to `upper` */
+    MOUNT_TMP,
+    MOUNT_DEVICE,
+    MOUNT_SOCKET,
+    MOUNT_LINK, /* not a mount: a symbolic link to `source` */
+    MOUNT_PROC,
+    MOUNT_SYS,
+    MOUNT_PTS,
+};
+
+struct jail_mount {
+    enum mount_kind kind;
+    char *target; /* absolute, inside the jail */
+    char *source; /* absolute and free of links, on the host */
+    char *upper;  /* MOUNT_BRANCH, or a layer to lay over a MOUNT_READ */
+    char *work;
+    uint64_t size; /* MOUNT_TMP */
+    bool noexec;
+    bool optional; /* left out if the host lacks it */
+};
+
+/* Masks change what the mounts that hold a path show there, without touching the host. */
+enum mask_kind {
+    MASK_HIDE,
+    MASK_REPLACE, /* a file with `content` */
+    MASK_ADOPT,   /* a copy that the user owns, since an overlay cannot write another's file */
+    MASK_PIN,     /* under a MOUNT_WRITE only: it cannot be renamed or removed */
+};
+
+struct jail_mask {
+    enum mask_kind kind;
+    char *path; /* absolute */
+    struct buf content;
+};
+
+struct jail_plan {
+    struct {
+        struct jail_mount *items;
+        size_t count;
+    } mounts;
+    struct {
+        struct jail_mask *items;
+        size_t count;
+    } masks;
+    uid_t uid; /* the same inside and outside */
+    gid_t gid;
+    char *init; /* the program that becomes process 1 */
+    char *view; /* the target of the mount that jail.view is to show, or NULL */
+    bool nesting;
+    bool landlock_required;
+    bool network;         /* raise a private loopback */
+    bool trap_renames;    /* see jail/trap.h */
+    unsigned pinned_cpus; /* if not 0, it runs on only this many, and cannot change that */
+    uint64_t max_tasks;   /* 0 for no limit */
+    uint64_t max_file_size;
+    uint64_t max_data; /* of each process */
+};
+
+#define AUTO_JAIL_PLAN AUTO(jail_plan_free) struct jail_plan
+
+/* `source` may be NULL where it is the same as `target`, or where the kind has none. */
+struct jail_mount *jail_plan_mount(struct jail_plan *plan, enum mount_kind kind, const char *target,
+                                   const char *source);
+struct jail_mask *jail_plan_mask(struct jail_plan *plan, enum mask_kind kind, const char *path);
+
+/* The mask of `kind` that is exactly at `path`, or NULL. */
+const struct jail_mask *jail_plan_find_mask(const struct jail_plan *plan, enum mask_kind kind,
+                                            const char *path);
+
+/* Adds the system's own directories read-only, /dev, /proc, /sys and a private /tmp and /dev/shm.
+ */
+void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec);
+
+/* Whether a mount of the plan shows the host's `path`. */
+bool jail_plan_shows(const struct jail_plan *plan, const char *path);
+
+/* Sorts mounts so that each comes after those that hold it, and drops those that add nothing. */
+void jail_plan_finish(struct jail_plan *plan);
+void jail_plan_free(struct jail_plan *plan);

@@ -1,0 +1,72 @@
+#include "jail/privileges.h"
+
+#include <linux/capability.h>
+#include <linux/keyctl.h>
+#include <linux/securebits.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int lower_limit(unsigned resource, uint64_t value)
+{
+    struct rlimit limit;
+
+    TRY(getrlimit(resource, &limit));
+    limit.rlim_cur = LESSER(limit.rlim_cur, value);
+    limit.rlim_max = LESSER(limit.rlim_max, value);
+    return setrlimit(resource, &limit);
+}
+
+static int pin_cpus(unsigned count)
+{
+    cpu_set_t allowed;
+    cpu_set_t chosen;
+    /* Starting where the scheduler put us spreads sandboxes over the machine. */
+    size_t start = (size_t)GREATER(sched_getcpu(), 0);
+
+    TRY(sched_getaffinity(0, sizeof(allowed), &allowed));
+    CPU_ZERO(&chosen);
+    for (size_t i = 0; i < CPU_SETSIZE && count > 0; i++) {
+        size_t cpu = (start + i) % CPU_SETSIZE;
+
+        if (CPU_ISSET(cpu, &allowed)) {
+            CPU_SET(cpu, &chosen);
+            count--;
+        }
+    }
+    return sched_setaffinity(0, sizeof(chosen), &chosen);
+}
+
+int privileges_limit_resources(const struct jail_plan *plan, struct error *err)
+{
+    /* A core dump can go to a handler on the host, and a limit of one byte is how to stop that. */
+    if (lower_limit(RLIMIT_CORE, 1) < 0 ||
+        (plan->max_tasks && lower_limit(RLIMIT_NPROC, plan->max_tasks) < 0) ||
+        (plan->max_data && lower_limit(RLIMIT_DATA, plan->max_data) < 0) ||
+        (plan->max_file_size && lower_limit(RLIMIT_FSIZE, plan->max_file_size) < 0))
+        return FAIL_ERRNO(err, "cannot set resource limits");
+    if (plan->pinned_cpus && pin_cpus(plan->pinned_cpus) < 0)
+        return FAIL_ERRNO(err, "cannot keep the sandbox to %u CPUs", plan->pinned_cpus);
+    return 0;
+}
+
+int privileges_drop(struct error *err)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    /* Where an outer filter or the kernel offers no keyrings, there is none to leave. */
+    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
+        errno != EPERM)
+        return FAIL_ERRNO(err, "cannot make a fresh keyring");
+    for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
+        capability++;
+    /* The loop ends with EINVAL, past the last capability that this kernel has. */
+    if (errno != EINVAL ||
+        prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED, 0, 0, 0) < 0 ||
+        syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return FAIL_ERRNO(err, "cannot drop capabilities");
+    return 0;
+}

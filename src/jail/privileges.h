@@ -1,0 +1,11 @@
+/* What the jail's first process gives up before it becomes init. */
+#pragma once
+
+#include "base/error.h"
+#include "jail/plan.h"
+
+/* Resource limits and CPU affinity. The process limit counts per user namespace once inside it. */
+int privileges_limit_resources(const struct jail_plan *plan, struct error *err);
+
+/* Leaves the session keyring, empties every capability set and sets no_new_privs. */
+int privileges_drop(struct error *err);

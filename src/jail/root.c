@@ -1,0 +1,369 @@
+#include "jail/root.h"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "jail/masks.h"
+#include "jail/mount.h"
+
+/* The new root is put together on a directory that every system has and no plan takes from. */
+#define STAGE_POINT "/proc/fs"
+
+#define READ_ONLY (MOUNT_SAFE | MOUNT_ATTR_RDONLY)
+#define EXFAT_MAGIC 0x2011BAB0
+
+struct builder {
+    const struct jail_plan *plan;
+    struct jail_root *result;
+    int host;  /* the old root */
+    int stage; /* scratch space for mask layers, which ends up outside the new root */
+    int root;
+    unsigned scratch_count;
+    bool sockets_guarded;
+};
+
+static int new_tmpfs(const char *mode)
+{
+    return mount_new("tmpfs", WORDS(mode), MOUNT_SAFE, NULL);
+}
+
+/* A link put into the path since the plan was made is not followed. */
+static int open_source(const struct builder *builder, const char *path)
+{
+    return file_open_beneath(builder->host, path + 1, O_PATH, 0);
+}
+
+static bool is_dir(int fd)
+{
+    struct stat st;
+
+    return fstat(fd, &st) == 0 && S_ISDIR(st.st_mode);
+}
+
+static int open_point(const struct builder *builder, const char *target)
+{
+    return file_open_beneath(builder->root, target + 1, O_PATH, 0);
+}
+
+static int make_point(const struct builder *builder, const char *target, bool dir)
+{
+    int point = open_point(builder, target);
+
+    if (point >= 0 || errno != ENOENT)
+        return point;
+    AUTO_FREE char *parent_path = path_parent(target + 1);
+    AUTO_FD parent = dir_make(builder->root, parent_path, 0755);
+    const char *name = path_name(target);
+    TRY(parent);
+    TRY(dir ? mkdirat(parent, name, 0755) : mknodat(parent, name, S_IFREG | 0444, 0));
+    return file_open_beneath(parent, name, O_PATH, 0);
+}
+
+/* Takes `mount`, which may be the -1 of a failed attempt to make one. */
+static int attach(struct builder *builder, int mount, const char *target, struct error *err)
+{
+    AUTO_FD tree = mount;
+    AUTO_FD point = tree < 0 ? -1 : make_point(builder, target, is_dir(tree));
+
+    if (point < 0 || mount_attach(tree, point) < 0)
+        return FAIL_ERRNO(err, "cannot mount %s", target);
+    if (text_equal(target, builder->plan->view)) {
+        fd_close(&builder->result->view);
+        builder->result->view = dir_open_beneath(tree, "");
+    }
+    return 0;
+}
+
+static int new_scratch(struct builder *builder, mode_t mode)
+{
+    AUTO_FREE char *name = text_format("%u", builder->scratch_count++);
+
+    return dir_make(builder->stage, name, mode);
+}
+
+/* Layers are named by descriptor: no path needs escaping, and none shows in /proc/mounts. */
+static int new_overlay(struct builder *builder, const struct jail_mount *mount, const char *target,
+                       int source, struct error *err)
+{
+    bool branch = mount->kind == MOUNT_BRANCH;
+    struct stat st = {.st_mode = 0755};
+    AUTO_STRV options = {0};
+
+    fstat(source, &st);
+    AUTO_FD masks = new_scratch(builder, st.st_mode & 01777);
+    AUTO_FD upper = mount->upper ? open_source(builder, mount->upper) : -1;
+    AUTO_FD work = branch ? open_source(builder, mount->work) : -1;
+    if (masks < 0 || (mount->upper && upper < 0) || (branch && work < 0))
+        return FAIL_ERRNO(err, "cannot open the layers of %s", target);
+    TRY(masks_build_layer(builder->plan, target, source, masks, err));
+
+    bool middle = mount->upper && !branch;
+    strv_printf(&options, "lowerdir=%s:%s%s%s", fd_name(masks).text,
+                middle ? fd_name(upper).text : "", middle ? ":" : "", fd_name(source).text);
+    strv_add(&options, "userxattr");
+    if (branch) {
+        strv_printf(&options, "upperdir=%s", fd_name(upper).text);
+        strv_printf(&options, "workdir=%s", fd_name(work).text);
+        /* Without this, unmounting waits for every dirty page on the disk. */
+        strv_add(&options, "volatile");
+    }
+    int *branches = builder->result->branches;
+    int *context = !branch || branches[1] >= 0 ? NULL : &branches[branches[0] >= 0];
+    int overlay =
+        mount_new("overlay", strv_words(&options), branch ? MOUNT_SAFE : READ_ONLY, context);
+    return overlay < 0 ? FAIL_ERRNO(err, "cannot lay an overlay over %s", target) : overlay;
+}
+
+static int add_branch(struct builder *builder, const struct jail_mount *mount, int source,
+                      struct error *err)
+{
+    int overlay = new_overlay(builder, mount, mount->target, source, err);
+
+    if (overlay >= 0)
+        return attach(builder, overlay, mount->target, err);
+    builder->result->branch_failed = true;
+    if (mount_has_submounts(source))
+        return FAIL(err, "another file system is mounted inside %s", mount->target);
+    return -1;
+}
+
+static int new_file(struct builder *builder, const struct buf *content)
+{
+    AUTO_FD dir = new_scratch(builder, 0700);
+
+    TRY(dir);
+    TRY(file_create(dir, "file", content->data, content->len, 0444));
+    AUTO_FD file = file_open_beneath(dir, "file", O_PATH, 0);
+    return file < 0 ? -1 : mount_clone(file, READ_ONLY);
+}
+
+static int add_link(const struct builder *builder, const char *target, const char *text,
+                    struct error *err)
+{
+    AUTO_FREE char *parent_path = path_parent(target + 1);
+    AUTO_FD parent = dir_make(builder->root, parent_path, 0755);
+
+    if (parent < 0 || (symlinkat(text, parent, path_name(target)) < 0 && errno != EEXIST))
+        return FAIL_ERRNO(err, "cannot make the link %s", target);
+    return 0;
+}
+
+static int add_read_only(struct builder *builder, const struct jail_mount *mount,
+                         const char *target, int source, struct error *err);
+
+/* For a directory that no overlay accepts, because of mounts below it: shows each entry singly. */
+static int add_piecewise(struct builder *builder, const struct jail_mount *mount,
+                         const char *target, int source, struct error *err)
+{
+    AUTO_FD listing = dir_open_beneath(source, "");
+    AUTO_FD frame = new_tmpfs("mode=755");
+    AUTO_STRV names = {0};
+
+    if (frame < 0 || (listing >= 0 && dir_list(listing, 4096, &names) < 0))
+        return FAIL_ERRNO(err, "cannot show %s, which has other file systems mounted in it",
+                          target);
+    TRY(attach(builder, fd_copy(frame), target, err));
+    STRV_EACH (name, &names) {
+        AUTO_FREE char *path = path_join(target, name);
+        AUTO_FD entry = file_open_beneath(source, name, O_PATH, 0);
+        AUTO_BUF link = {0};
+
+        if (jail_plan_find_mask(builder->plan, MASK_HIDE, path))
+            continue;
+        if (entry >= 0)
+            TRY(add_read_only(builder, mount, path, entry, err));
+        else if (file_read_link(source, name, &link) == 0)
+            TRY(add_link(builder, path, buf_text(&link), err));
+    }
+    return mount_make_read_only(frame) < 0 ? FAIL_ERRNO(err, "cannot protect %s", target) : 0;
+}
+
+static bool can_hold_sockets(int dir)
+{
+    struct statfs fs;
+
+    return fstatfs(dir, &fs) < 0 ||
+           (fs.f_type != MSDOS_SUPER_MAGIC && fs.f_type != EXFAT_MAGIC && fs.f_type != SYSFS_MAGIC);
+}
+
+static int add_read_only(struct builder *builder, const struct jail_mount *mount,
+                         const char *target, int source, struct error *err)
+{
+    const struct jail_mask *replaced = jail_plan_find_mask(builder->plan, MASK_REPLACE, target);
+    struct stat st;
+
+    if (fstat(source, &st) < 0)
+        return FAIL_ERRNO(err, "cannot examine %s", target);
+    if (S_ISREG(st.st_mode) && replaced)
+        return attach(builder, new_file(builder, &replaced->content), target, err);
+    if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
+        return 0;
+    if (S_ISREG(st.st_mode) || (!mount->upper && !masks_below(builder->plan, target) &&
+                                (builder->sockets_guarded || !can_hold_sockets(source))))
+        return attach(builder, mount_clone(source, READ_ONLY), target, err);
+
+    int overlay = new_overlay(builder, mount, target, source, err);
+    if (overlay >= 0)
+        return attach(builder, overlay, target, err);
+    if (mount->upper || !mount_has_submounts(source))
+        return -1;
+    return add_piecewise(builder, mount, target, source, err);
+}
+
+/* A tree that is written straight through has no layer for whiteouts, so masks are mounts there. */
+static int cover(struct builder *builder, const struct jail_mask *mask, struct error *err)
+{
+    AUTO_FD point = open_point(builder, mask->path);
+
+    if (point < 0 || mask->kind == MASK_ADOPT)
+        return 0;
+    if (mask->kind == MASK_PIN)
+        return attach(builder, mount_clone(point, MOUNT_SAFE), mask->path, err);
+    if (is_dir(point))
+        return attach(builder, mount_new("tmpfs", WORDS("mode=555"), READ_ONLY, NULL), mask->path,
+                      err);
+    return attach(builder, new_file(builder, &mask->content), mask->path, err);
+}
+
+static int add_writable(struct builder *builder, const struct jail_mount *mount, int source,
+                        struct error *err)
+{
+    TRY(attach(builder, mount_clone(source, MOUNT_SAFE), mount->target, err));
+    FOR_EACH (mask, &builder->plan->masks) {
+        const char *rest = path_below(mask->path, mount->target);
+
+        if (rest && *rest)
+            TRY(cover(builder, mask, err));
+    }
+    return 0;
+}
+
+static int add_tmp(struct builder *builder, const struct jail_mount *mount, struct error *err)
+{
+    AUTO_FREE char *size = text_format("size=%llu", (unsigned long long)mount->size);
+    /* Empty files take kernel memory that the size does not count. */
+    AUTO_FREE char *inodes = text_format("nr_inodes=%llu", 1024 + mount->size / 4096ULL);
+    unsigned attributes = MOUNT_SAFE | (mount->noexec ? MOUNT_ATTR_NOEXEC : 0);
+
+    return attach(builder, mount_new("tmpfs", WORDS("mode=1777", size, inodes), attributes, NULL),
+                  mount->target, err);
+}
+
+static int add_proc(struct builder *builder, struct error *err)
+{
+    /* These tell of the host. All but the first are readable only by root. */
+    static const char *const telling[] = {"/proc/keys", "/proc/timer_list", "/proc/slabinfo",
+                                          "/proc/vmallocinfo", "/proc/kpageflags"};
+    static const struct buf nothing;
+    bool is_root = builder->plan->uid == 0;
+    /* For root, the mode bits are all that guard the kernel's settings. */
+    unsigned attributes = MOUNT_SAFE | MOUNT_ATTR_NOEXEC | (is_root ? MOUNT_ATTR_RDONLY : 0);
+
+    if (attach(builder, mount_new("proc", NULL, attributes, NULL), "/proc", err) < 0)
+        return err->code != EPERM
+                   ? -1
+                   : HINT(err, "parts of /proc are covered here, as in a container; "
+                               "in Docker, add --security-opt systempaths=unconfined");
+    /* A nested sandbox can mount its own /proc only while nothing covers this one. */
+    if (builder->plan->nesting && !is_root)
+        return 0;
+    for (size_t i = 0; i < (is_root ? COUNT(telling) : 1); i++)
+        if (file_exists(builder->root, telling[i] + 1))
+            TRY(attach(builder, new_file(builder, &nothing), telling[i], err));
+    return 0;
+}
+
+static int add_sys(struct builder *builder, struct error *err)
+{
+    static const char cpus[] = "/sys/devices/system/cpu";
+    int sysfs = mount_new("sysfs", NULL, READ_ONLY | MOUNT_ATTR_NOEXEC, NULL);
+
+    if (sysfs >= 0)
+        return attach(builder, sysfs, "/sys", err);
+    /* Containers cover parts of /sys, which forbids a new one. Programs mostly count CPUs there. */
+    AUTO_FD source = open_source(builder, cpus);
+    return source < 0 ? 0 : attach(builder, mount_clone(source, READ_ONLY), cpus, err);
+}
+
+static int add_from_host(struct builder *builder, const struct jail_mount *mount, struct error *err)
+{
+    AUTO_FD source = open_source(builder, mount->source);
+
+    if (source < 0)
+        return mount->optional ? 0 : FAIL_ERRNO(err, "cannot open %s", mount->source);
+    switch (mount->kind) {
+    case MOUNT_BRANCH:
+        return add_branch(builder, mount, source, err);
+    case MOUNT_READ:
+        return add_read_only(builder, mount, mount->target, source, err);
+    case MOUNT_WRITE:
+        return add_writable(builder, mount, source, err);
+    case MOUNT_OWN:
+        return attach(builder, mount_clone(source, MOUNT_SAFE), mount->target, err);
+    default:
+        /* Read-only keeps the node's mode and owner as they are. It can still be written to. */
+        return attach(builder, mount_clone(source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY),
+                      mount->target, err);
+    }
+}
+
+static int add_mount(struct builder *builder, const struct jail_mount *mount, struct error *err)
+{
+    switch (mount->kind) {
+    case MOUNT_LINK:
+        return add_link(builder, mount->target, mount->source, err);
+    case MOUNT_TMP:
+        return add_tmp(builder, mount, err);
+    case MOUNT_PROC:
+        return add_proc(builder, err);
+    case MOUNT_SYS:
+        return add_sys(builder, err);
+    case MOUNT_PTS:
+        return attach(builder,
+                      mount_new("devpts", WORDS("ptmxmode=666", "mode=620", "max=256"),
+                                MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, NULL),
+                      mount->target, err);
+    default:
+        return add_from_host(builder, mount, err);
+    }
+}
+
+static int set_stage(struct builder *builder)
+{
+    TRY(builder->host = dir_open("/"));
+    TRY(builder->stage = new_tmpfs("mode=700"));
+    AUTO_FD stage_point = open_source(builder, STAGE_POINT);
+    TRY(stage_point);
+    TRY(mount_attach(builder->stage, stage_point));
+    AUTO_FD root_point = new_scratch(builder, 0700);
+    TRY(root_point);
+    TRY(builder->root = new_tmpfs("mode=755"));
+    return mount_attach(builder->root, root_point);
+}
+
+static int switch_root(const struct builder *builder)
+{
+    TRY(mount_make_read_only(builder->root));
+    TRY(fchdir(builder->root));
+    /* This leaves the old root mounted over the new one, from where it is detached. */
+    TRY(syscall(SYS_pivot_root, ".", "."));
+    TRY(umount2(".", MNT_DETACH));
+    return chdir("/");
+}
+
+int root_enter(const struct jail_plan *plan, bool sockets_guarded, struct jail_root *root,
+               struct error *err)
+{
+    /* The builder's descriptors close when this process becomes init. */
+    struct builder builder = {.plan = plan, .result = root, .sockets_guarded = sockets_guarded};
+
+    if (set_stage(&builder) < 0)
+        return FAIL_ERRNO(err, "cannot mount in a new user namespace");
+    FOR_EACH (mount, &plan->mounts)
+        TRY(add_mount(&builder, mount, err));
+    return switch_root(&builder) < 0 ? FAIL_ERRNO(err, "cannot switch to the new root") : 0;
+}

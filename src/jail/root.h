@@ -1,0 +1,19 @@
+/* The jail's file system. */
+#pragma once
+
+#include "base/error.h"
+#include "jail/plan.h"
+
+struct jail_root {
+    int view;        /* the mount that the plan's `view` names, or -1 */
+    int branches[2]; /* of the overlays of the first MOUNT_BRANCHes, for mount_refresh */
+    bool branch_failed;
+};
+
+/*
+ * Builds the plan's mounts and makes them the root. It runs in the new namespaces.
+ * `sockets_guarded` says that Landlock will keep the sandbox from the host's sockets. Without that,
+ * read-only trees are shown through overlays, since a read-only bind does not stop connect().
+ */
+int root_enter(const struct jail_plan *plan, bool sockets_guarded, struct jail_root *root,
+               struct error *err);

@@ -1,0 +1,180 @@
+#include "jail/seccomp.h"
+
+#include <linux/audit.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/personality.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "jail/syscalls.h"
+
+#if defined(__x86_64__)
+#define NATIVE_ARCH AUDIT_ARCH_X86_64
+#elif defined(__aarch64__) && !defined(__AARCH64EB__)
+#define NATIVE_ARCH AUDIT_ARCH_AARCH64
+#else
+#error "berm runs on x86-64 and little-endian arm64"
+#endif
+
+/* x32 calls claim the x86-64 architecture, and have this bit set in their number. */
+#define X32_BIT 0x40000000U
+
+#define ALLOW SECCOMP_RET_ALLOW
+#define ERROR(code) (SECCOMP_RET_ERRNO | (code))
+#define NAMESPACE_FLAGS                                                                            \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |     \
+     CLONE_NEWCGROUP)
+
+struct run {
+    uint32_t first;
+    enum verdict verdict;
+};
+
+struct compiler {
+    struct filter *filter;
+    struct run runs[SYSCALL_NUMBERS + 1];
+    size_t run_count;
+};
+
+static size_t emit(struct filter *filter, int code, uint32_t value, size_t if_true, size_t if_false)
+{
+    *APPEND(filter) =
+        (struct sock_filter){(uint16_t)code, (uint8_t)if_true, (uint8_t)if_false, value};
+    return filter->count - 1;
+}
+
+static void emit_load(struct filter *filter, size_t offset)
+{
+    emit(filter, BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset, 0, 0);
+}
+
+static void emit_return(struct filter *filter, uint32_t action)
+{
+    emit(filter, BPF_RET | BPF_K, action, 0, 0);
+}
+
+/* The kernel reads only the low 32 bits of these arguments, so only those are compared. */
+static void emit_argument_test(struct filter *filter, size_t argument, int test,
+                               const uint32_t *values, size_t count, uint32_t on_match,
+                               uint32_t otherwise)
+{
+    emit_load(filter, offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t));
+    for (size_t i = 0; i < count; i++)
+        emit(filter, BPF_JMP | test | BPF_K, values[i], count - i, 0);
+    emit_return(filter, otherwise);
+    emit_return(filter, on_match);
+}
+
+static void emit_verdict(struct filter *filter, enum verdict verdict)
+{
+    static const uint32_t namespaces[] = {NAMESPACE_FLAGS};
+    static const uint32_t typing[] = {TIOCSTI, TIOCLINUX, TIOCSETD};
+    static const uint32_t families[] = {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK};
+    static const uint32_t personalities[] = {PER_LINUX, ADDR_NO_RANDOMIZE, UINT32_MAX};
+    static const uint32_t plain[VERDICT_COUNT] = {
+        [VERDICT_MISSING] = ERROR(ENOSYS),         [VERDICT_ALLOW] = ALLOW,
+        [VERDICT_REFUSE] = ERROR(EPERM),           [VERDICT_NESTING] = ERROR(EPERM),
+        [VERDICT_RENAME] = SECCOMP_RET_USER_NOTIF, [VERDICT_AFFINITY] = ERROR(0),
+    };
+
+    if (verdict == VERDICT_NAMESPACE)
+        emit_argument_test(filter, 0, BPF_JSET, namespaces, COUNT(namespaces), ERROR(EPERM), ALLOW);
+    else if (verdict == VERDICT_IOCTL)
+        emit_argument_test(filter, 1, BPF_JEQ, typing, COUNT(typing), ERROR(EPERM), ALLOW);
+    else if (verdict == VERDICT_SOCKET)
+        emit_argument_test(filter, 0, BPF_JEQ, families, COUNT(families), ALLOW,
+                           ERROR(EAFNOSUPPORT));
+    else if (verdict == VERDICT_PERSONALITY)
+        emit_argument_test(filter, 0, BPF_JEQ, personalities, COUNT(personalities), ALLOW,
+                           ERROR(EPERM));
+    else
+        emit_return(filter, plain[verdict]);
+}
+
+/* Emits the search among `count` runs from `first`, with the call's number in the accumulator. */
+static void emit_search(const struct compiler *compiler, size_t first, size_t count)
+{
+    struct filter *filter = compiler->filter;
+    size_t half = count / 2;
+
+    if (count == 1) {
+        emit_verdict(filter, compiler->runs[first].verdict);
+        return;
+    }
+    size_t test = emit(filter, BPF_JMP | BPF_JGE | BPF_K, compiler->runs[first + half].first, 0, 0);
+    /* A test jumps at most 255 instructions, so a large half is passed by a long jump. */
+    size_t jump = half > 24 ? emit(filter, BPF_JMP | BPF_JA, 0, 0, 0) : test;
+    emit_search(compiler, first, half);
+    if (jump == test) {
+        filter->items[test].jt = (uint8_t)(filter->count - test - 1);
+    } else {
+        filter->items[test].jf = 1;
+        filter->items[jump].k = (uint32_t)(filter->count - jump - 1);
+    }
+    emit_search(compiler, first + half, count - half);
+}
+
+static enum verdict verdict_for(const struct jail_plan *plan, bool trap_renames, uint32_t number)
+{
+    enum verdict verdict = number < SYSCALL_NUMBERS ? syscall_verdicts[number] : VERDICT_MISSING;
+
+    if ((plan->nesting && (verdict == VERDICT_NESTING || verdict == VERDICT_NAMESPACE)) ||
+        (!trap_renames && verdict == VERDICT_RENAME) ||
+        (!plan->pinned_cpus && verdict == VERDICT_AFFINITY))
+        return VERDICT_ALLOW;
+    return verdict == VERDICT_NESTING ? VERDICT_REFUSE : verdict;
+}
+
+void seccomp_compile(const struct jail_plan *plan, bool trap_renames, struct filter *filter)
+{
+    struct compiler compiler = {.filter = filter};
+
+    for (uint32_t number = 0; number <= SYSCALL_NUMBERS; number++) {
+        enum verdict verdict = verdict_for(plan, trap_renames, number);
+
+        if (number == 0 || compiler.runs[compiler.run_count - 1].verdict != verdict)
+            compiler.runs[compiler.run_count++] = (struct run){number, verdict};
+    }
+    emit_load(filter, offsetof(struct seccomp_data, arch));
+    emit(filter, BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 0, 3);
+    emit_load(filter, offsetof(struct seccomp_data, nr));
+    /* Tracers skip a call by making its number -1, which then falls to ENOSYS. */
+    emit(filter, BPF_JMP | BPF_JEQ | BPF_K, UINT32_MAX, 2, 0);
+    emit(filter, BPF_JMP | BPF_JGE | BPF_K, X32_BIT, 0, 1);
+    emit_return(filter, SECCOMP_RET_KILL_PROCESS);
+    emit_search(&compiler, 0, compiler.run_count);
+}
+
+static int load(const struct jail_plan *plan, bool trap_renames, unsigned flags)
+{
+    struct filter filter = {0};
+
+    seccomp_compile(plan, trap_renames, &filter);
+    struct sock_fprog program = {(unsigned short)filter.count, filter.items};
+    /* Without SPEC_ALLOW, kernels before 5.16 slow every process that has a filter. */
+    int result = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                              flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program);
+    free(filter.items);
+    return result;
+}
+
+int seccomp_restrict(const struct jail_plan *plan, int *listener, struct error *err)
+{
+    /* From Linux 5.19: a signal no longer interrupts a call whose trap is being answered. */
+    const unsigned wait_killable = 1U << 5;
+
+    *listener = -1;
+    if (plan->trap_renames) {
+        *listener = load(plan, true, SECCOMP_FILTER_FLAG_NEW_LISTENER | wait_killable);
+        if (*listener < 0 && errno == EINVAL)
+            *listener = load(plan, true, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    }
+    /* There can be one listener only, and an outer sandbox may have it. The trap guards nothing. */
+    if (*listener < 0 && load(plan, false, 0) < 0)
+        return FAIL_ERRNO(err, "cannot load the seccomp filter");
+    return 0;
+}

@@ -1,0 +1,23 @@
+/* What each system call gets in a jail. One that is not listed gets ENOSYS, as on an older kernel.
+ */
+#pragma once
+
+#include "base/memory.h"
+
+enum verdict {
+    VERDICT_MISSING,
+    VERDICT_ALLOW,
+    VERDICT_REFUSE,    /* EPERM */
+    VERDICT_NESTING,   /* allowed only with `nesting` */
+    VERDICT_NAMESPACE, /* clone and unshare: their namespace flags need `nesting` */
+    VERDICT_IOCTL,     /* all but those that type into a terminal */
+    VERDICT_SOCKET,    /* unix, internet and netlink sockets only */
+    VERDICT_PERSONALITY,
+    VERDICT_RENAME,   /* see trap.h */
+    VERDICT_AFFINITY, /* succeeds and does nothing while CPUs are pinned */
+    VERDICT_COUNT
+};
+
+#define SYSCALL_NUMBERS 512
+
+extern const unsigned char syscall_verdicts[SYSCALL_NUMBERS];

@@ -1,0 +1,8 @@
+/* Finds a place where this user may make cgroups. */
+#pragma once
+
+/* A cgroup v2 directory whose children get controllers, or -1. */
+int delegation_find_unified(void);
+
+/* The caller's own cgroup in the version 1 hierarchy of `controller`, if it is writable, or -1. */
+int delegation_find_legacy(const char *controller);

@@ -1,0 +1,52 @@
+# The folders, from the ground up. Each program takes from the archive only what it calls, so berm
+# itself links neither libgit2 nor libsodium.
+base_sources = files(
+  'base/buf.c', 'base/dir.c', 'base/error.c', 'base/file.c', 'base/glob.c', 'base/json.c',
+  'base/memory.c', 'base/path.c', 'base/process.c', 'base/say.c', 'base/strv.c', 'base/text.c',
+  'base/units.c',
+)
+wire_sources = files(
+  'wire/message.c', 'wire/protocol.c',
+)
+policy_sources = files(
+  'policy/keys.c', 'policy/layer.c', 'policy/policy.c', 'policy/show.c', 'policy/yaml.c',
+)
+jail_sources = files(
+  'jail/diagnose.c', 'jail/jail.c', 'jail/landlock.c', 'jail/masks.c', 'jail/mount.c',
+  'jail/plan.c', 'jail/privileges.c', 'jail/root.c', 'jail/seccomp.c', 'jail/syscalls.c',
+  'jail/trap.c',
+)
+limits_sources = files(
+  'limits/cgroup.c', 'limits/delegation.c', 'limits/usage.c',
+)
+workspace_sources = files(
+  'workspace/base.c', 'workspace/capture.c', 'workspace/changes.c', 'workspace/content.c',
+  'workspace/entry.c', 'workspace/identity.c', 'workspace/ignore.c', 'workspace/journal.c',
+  'workspace/merge.c', 'workspace/patch.c', 'workspace/protect.c', 'workspace/refmove.c',
+  'workspace/renames.c', 'workspace/repo.c', 'workspace/scan.c', 'workspace/secrets.c',
+  'workspace/survey.c', 'workspace/table.c', 'workspace/textdiff.c', 'workspace/transition.c',
+)
+tiers_sources = files(
+  'tiers/tier.c',
+)
+sandbox_sources = files(
+  'sandbox/attach.c', 'sandbox/chore.c', 'sandbox/control.c', 'sandbox/copy.c',
+  'sandbox/environment.c', 'sandbox/grants.c', 'sandbox/hiding.c', 'sandbox/launch.c',
+  'sandbox/layout.c', 'sandbox/project.c', 'sandbox/pump.c', 'sandbox/requests.c',
+  'sandbox/sandbox.c', 'sandbox/state.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',
+  'sandbox/toolchains.c', 'sandbox/upkeep.c', 'sandbox/watchdog.c',
+)
+review_sources = files(
+  'review/apply.c', 'review/check.c', 'review/commits.c', 'review/export.c', 'review/gitjail.c',
+  'review/inspect.c', 'review/landing.c', 'review/review.c', 'review/seen.c', 'review/sync.c',
+  'review/undo.c', 'review/views.c',
+)
+cli_sources = files(
+  'cli/after_run.c', 'cli/apply.c', 'cli/commands.c', 'cli/diff.c', 'cli/discard.c', 'cli/doctor.c',
+  'cli/gc.c', 'cli/help.c', 'cli/init.c', 'cli/invocation.c', 'cli/ls.c', 'cli/open.c',
+  'cli/parse.c', 'cli/pick.c', 'cli/policy.c', 'cli/report.c', 'cli/run.c', 'cli/sync.c',
+  'cli/trust.c', 'cli/undo.c',
+)
+init_sources = files(
+  'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/main.c',
+)

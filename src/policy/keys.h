@@ -1,0 +1,80 @@
+/* The policy's keys. One table feeds the parser, the flags, the help, `policy show` and the schema.
+ */
+#pragma once
+
+#include "base/units.h"
+
+#define POLICY_VERSION 1
+
+enum key_id {
+    KEY_PROFILE,
+    KEY_TIER,
+    KEY_READ,
+    KEY_WRITE,
+    KEY_HIDE,
+    KEY_PROTECT,
+    KEY_ENV_PASS,
+    KEY_ENV_SET,
+    KEY_DEVICES,
+    KEY_SOCKETS,
+    KEY_NESTING,
+    KEY_LANDLOCK,
+    KEY_CPUS,
+    KEY_MEMORY,
+    KEY_PROCESSES,
+    KEY_DISK,
+    KEY_TIME,
+    KEY_ENFORCE,
+    KEY_COUNT
+};
+
+/* The choices of a key are numbered from the loosest to the tightest. */
+enum {
+    PROFILE_DEV,
+    PROFILE_STRICT
+};
+enum {
+    TIER_PROCESS,
+    TIER_GVISOR,
+    TIER_MICROVM,
+    TIER_WASM,
+    TIER_JS,
+    TIER_STRONGEST
+};
+enum {
+    NESTING_ALLOWED,
+    NESTING_REFUSED
+};
+enum {
+    BEST_EFFORT,
+    REQUIRED
+};
+
+enum key_type {
+    TYPE_CHOICE,
+    TYPE_SWITCH, /* a choice between true and false */
+    TYPE_LIMIT,  /* an amount, where 0 is no limit */
+    TYPE_PATHS,  /* these three grant something */
+    TYPE_NAMES,
+    TYPE_VARIABLES,
+    TYPE_GLOBS, /* this takes something away */
+};
+
+struct key {
+    const char *name; /* with its section: "limits.memory" */
+    const char *flag; /* or NULL */
+    const char *placeholder;
+    const char *help;
+    const char *const *choices;
+    enum key_type type;
+    enum unit_kind unit;
+    uint64_t least;
+};
+
+extern const struct key policy_keys[KEY_COUNT];
+
+/* Keys that the format sets aside for mechanisms which this version does not have. */
+extern const char *const policy_reserved_keys[];
+
+bool key_is_list(const struct key *key);
+bool key_is_grant(const struct key *key);

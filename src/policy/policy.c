@@ -1,0 +1,228 @@
+#include "policy/policy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/text.h"
+
+static void make_profile(uint64_t profile, const struct policy_layers *layers,
+                         struct policy_layer *layer)
+{
+    const uint64_t dev[KEY_COUNT] = {
+        [KEY_NESTING] = NESTING_REFUSED,
+        [KEY_LANDLOCK] = REQUIRED,
+        [KEY_MEMORY] = layers->host_memory / 4 * 3 / MIB * MIB,
+        [KEY_PROCESSES] = 8192,
+        [KEY_DISK] = GREATER(LESSER(layers->free_disk / 5 * 4, 100 * GIB) / MIB, 1) * MIB,
+    };
+    static const uint64_t strict[KEY_COUNT] = {
+        [KEY_PROFILE] = PROFILE_STRICT,
+        [KEY_TIER] = TIER_STRONGEST,
+        [KEY_NESTING] = NESTING_REFUSED,
+        [KEY_LANDLOCK] = REQUIRED,
+        [KEY_CPUS] = 2000,
+        [KEY_MEMORY] = 512 * MIB,
+        [KEY_PROCESSES] = 256,
+        [KEY_DISK] = GIB,
+        [KEY_TIME] = 60000,
+        [KEY_ENFORCE] = REQUIRED,
+    };
+
+    for (enum key_id id = 0; id < KEY_COUNT; id++) {
+        if (key_is_list(&policy_keys[id]))
+            continue;
+        layer->settings[id].number = profile == PROFILE_STRICT ? strict[id] : dev[id];
+        layer->settings[id].origin =
+            text_format("profile %s", policy_keys[KEY_PROFILE].choices[profile]);
+    }
+}
+
+static bool is_looser(enum key_id id, uint64_t a, uint64_t b)
+{
+    if (policy_keys[id].type == TYPE_LIMIT)
+        return b != 0 && (a == 0 || a > b);
+    return a < b;
+}
+
+static void adopt(struct policy *policy, enum key_id id, const struct setting *from)
+{
+    const struct key *key = &policy_keys[id];
+    struct setting *to = &policy->settings[id];
+
+    if (key_is_grant(key) && from->list.count == 0)
+        strv_free(&to->list);
+    STRV_EACH (item, &from->list) {
+        if (key->type == TYPE_VARIABLES)
+            strv_set_variable(&to->list, item);
+        else
+            strv_add_once(&to->list, item);
+    }
+    to->number = from->number;
+    text_replace(&to->origin, from->origin);
+    policy->chosen[id] = true;
+}
+
+static void refuse(struct policy *policy, enum key_id id, const struct setting *asked,
+                   const struct strv *items, const char *reason)
+{
+    AUTO_FREE char *listed = strv_join(items, ", ");
+    struct amount_text amount = {""};
+
+    if (!key_is_list(&policy_keys[id]))
+        amount = policy_format_number(id, asked->number);
+    strv_printf(&policy->in_vain, "%s: %s: %.200s%s is not in force: %s", asked->origin,
+                policy_keys[id].name, listed, amount.text, reason);
+}
+
+#define UNTRUSTED "an untrusted file can only tighten"
+
+static void adopt_if_tighter(struct policy *policy, enum key_id id, const struct setting *asked)
+{
+    const struct setting *now = &policy->settings[id];
+    AUTO_STRV added = {0};
+
+    STRV_EACH (item, &asked->list)
+        if (key_is_grant(&policy_keys[id]) && !strv_has(&now->list, item))
+            strv_add(&added, item);
+    if (added.count == 0 && !is_looser(id, asked->number, now->number)) {
+        adopt(policy, id, asked);
+        return;
+    }
+    refuse(policy, id, asked, &added, UNTRUSTED);
+    policy->wants_trust = true;
+}
+
+static int check_available(const struct policy_layer *layer, bool trusted, struct policy *policy,
+                           struct error *err)
+{
+    STRV_EACH (asked, &layer->unavailable) {
+        bool only_grants = text_ends(asked, " network") || text_ends(asked, " secrets") ||
+                           text_ends(asked, " databases");
+
+        if (trusted || !only_grants) {
+            error_set(err, 0, "%s needs a mechanism that this version of berm does not have",
+                      asked);
+            return HINT(err, "remove the key; the network is closed, and no secret enters");
+        }
+        strv_printf(&policy->in_vain, "%s is not in force: " UNTRUSTED, asked);
+    }
+    return 0;
+}
+
+static int lay_over(struct policy *policy, const struct policy_layer *layer, bool trusted,
+                    struct error *err)
+{
+    TRY(check_available(layer, trusted, policy, err));
+    for (enum key_id id = 0; id < KEY_COUNT; id++) {
+        if (layer->settings[id].origin)
+            (trusted ? adopt : adopt_if_tighter)(policy, id, &layer->settings[id]);
+    }
+    return 0;
+}
+
+bool policy_names_variable(const char *const *names, const char *entry)
+{
+    for (; *names; names++) {
+        size_t len = strcspn(*names, "*");
+
+        if (strncmp(*names, entry, len) == 0 && ((*names)[len] || strchr("=", entry[len])))
+            return true;
+    }
+    return false;
+}
+
+static bool within_bound(const struct key *key, const char *item, const struct strv *bound)
+{
+    if (key->type == TYPE_NAMES)
+        return policy_names_variable(strv_words(bound), item);
+    AUTO_FREE char *real = path_resolve(item);
+    STRV_EACH (dir, bound) {
+        AUTO_FREE char *real_dir = path_resolve(dir);
+
+        if (path_below(real, real_dir))
+            return true;
+    }
+    return false;
+}
+
+static void hold_under(struct policy *policy, enum key_id id, const struct setting *bound)
+{
+    const struct key *key = &policy_keys[id];
+    struct setting *now = &policy->settings[id];
+    AUTO_STRV dropped = {0};
+
+    if (key->type == TYPE_PATHS || key->type == TYPE_NAMES) {
+        AUTO_STRV asked = now->list;
+
+        now->list = (struct strv){0};
+        STRV_EACH (item, &asked)
+            strv_add(within_bound(key, item, &bound->list) ? &now->list : &dropped, item);
+    }
+    bool looser = is_looser(id, now->number, bound->number);
+    if (dropped.count > 0 || (looser && policy->chosen[id]))
+        refuse(policy, id, now, &dropped, POLICY_CEILING " forbids it");
+    if (looser || key->type == TYPE_GLOBS || key->type == TYPE_VARIABLES)
+        adopt(policy, id, bound);
+}
+
+static int apply_ceiling(struct policy *policy, const struct policy_layers *layers,
+                         struct error *err)
+{
+    AUTO_LAYER implied = {0};
+
+    TRY(check_available(&layers->ceiling, true, policy, err));
+    if (layers->ceiling.settings[KEY_PROFILE].number == PROFILE_STRICT)
+        make_profile(PROFILE_STRICT, layers, &implied);
+    for (enum key_id id = 0; id < KEY_COUNT; id++) {
+        if (layers->ceiling.settings[id].origin)
+            hold_under(policy, id, &layers->ceiling.settings[id]);
+        else if (implied.settings[id].origin)
+            hold_under(policy, id, &implied.settings[id]);
+    }
+    return 0;
+}
+
+static int merge_over_profile(const struct policy_layers *layers, uint64_t profile,
+                              struct policy *policy, struct error *err)
+{
+    AUTO_LAYER defaults = {0};
+
+    policy_free(policy);
+    make_profile(profile, layers, &defaults);
+    TRY(lay_over(policy, &defaults, true, err));
+    if (profile == PROFILE_DEV)
+        memset(policy->chosen, 0, sizeof(policy->chosen));
+    TRY(lay_over(policy, &layers->user, true, err));
+    TRY(lay_over(policy, &layers->workspace, layers->workspace_trusted, err));
+    TRY(lay_over(policy, &layers->named, true, err));
+    if (layers->flags)
+        TRY(lay_over(policy, layers->flags, true, err));
+    return apply_ceiling(policy, layers, err);
+}
+
+int policy_merge(const struct policy_layers *layers, struct policy *policy, struct error *err)
+{
+    /* Any layer can choose the profile, and yet its values lie under them all. */
+    TRY(merge_over_profile(layers, PROFILE_DEV, policy, err));
+    uint64_t profile = policy_number(policy, KEY_PROFILE);
+    return profile == PROFILE_DEV ? 0 : merge_over_profile(layers, profile, policy, err);
+}
+
+void policy_layers_free(struct policy_layers *layers)
+{
+    policy_layer_free(&layers->ceiling);
+    policy_layer_free(&layers->user);
+    policy_layer_free(&layers->workspace);
+    policy_layer_free(&layers->named);
+}
+
+void policy_free(struct policy *policy)
+{
+    for (size_t id = 0; id < KEY_COUNT; id++) {
+        free(policy->settings[id].origin);
+        strv_free(&policy->settings[id].list);
+    }
+    strv_free(&policy->in_vain);
+    *policy = (struct policy){0};
+}

@@ -1,0 +1,72 @@
+/* `apply --check`: tries the result in a fresh sandbox before the host gets it. */
+#include "review/apply.h"
+
+#include "base/file.h"
+#include "sandbox/attach.h"
+#include "sandbox/control.h"
+#include "sandbox/environment.h"
+
+/* The same steps, from what the trial sandbox sees: that lacks hidden files, for one. */
+static int copy_steps(const struct transition *planned, int view, struct transition *trial,
+                      struct error *err)
+{
+    FOR_EACH (step, planned) {
+        struct entry from;
+
+        if (transition_look(view, step->path, &from) < 0)
+            return FAIL_ERRNO(err, "cannot examine %s", step->path);
+        struct step *copy = transition_add(trial, step->path, &from, &step->to, step->source);
+        copy->in_memory = step->in_memory;
+        buf_add(&copy->bytes, step->bytes.data, step->bytes.len);
+    }
+    return transition_complete(trial, view, err);
+}
+
+static int lay_out_result(struct review *review, struct application *plan, bool on_branch,
+                          int control, struct error *err)
+{
+    AUTO_TRANSITION whole = {0};
+    AUTO_TRANSITION trial = {0};
+    AUTO_MESSAGE reply = {0};
+
+    /* For a branch nothing is merged, so the result is the sandbox's own files. */
+    FOR_EACH (change, &review->changes)
+        if (on_branch && change->selected)
+            transition_add(&whole, change->path, &change->host, &change->after,
+                           review->branch.upper);
+    TRY(control_ask(control, MSG_VIEW, MSG_DONE, &reply, err));
+    AUTO_FD view = message_fd(&reply);
+    TRY(copy_steps(on_branch ? &whole : &plan->files, view, &trial, err));
+    TRY(transition_run(&trial, view, err));
+    /* What was tried is what must be applied, and staging checks each file against its hash. */
+    FOR_EACH (step, &plan->files) {
+        const struct step *tried = transition_find(&trial, step->path);
+
+        if (tried && entry_has_content(&tried->to))
+            step->to = tried->to;
+    }
+    return 0;
+}
+
+int apply_check(struct review *review, const struct apply_options *options,
+                struct application *plan, const char *command, int *status, struct error *err)
+{
+    const struct sandbox *reviewed = review->sandbox;
+    AUTO_PROJECT project = {0};
+    AUTO_SANDBOX trial = SANDBOX_INIT;
+    AUTO_SESSION session = SESSION_INIT;
+    AUTO_STRV env = {0};
+
+    TRY(review_load_policy(reviewed, &project, err));
+    TRY(sandbox_create(reviewed->state, NULL, reviewed->workspace, &trial, err));
+    strv_add_words(&trial.command, WORDS("/bin/sh", "-c", command));
+    strv_merge(&trial.secrecy.patterns, &reviewed->secrecy.patterns);
+    TRY(launch_start(
+        &(struct launch){.sandbox = &trial, .project = &project, .fresh = true, .temporary = true},
+        &session, err));
+    TRY(lay_out_result(review, plan, options->branch, session.control, err));
+    const char *dir = reviewed->workspace;
+    environment_make(&project.policy, trial.name, session.home, dir, &env);
+    return attach_run(&session, &(struct attachment){strv_words(&trial.command), &env, dir, true},
+                      status, err);
+}

@@ -1,0 +1,83 @@
+#include "review/seen.h"
+
+#include "base/text.h"
+
+#define SEEN "seen"
+
+/* No path starts with a slash, so these rows cannot be taken for a file's. */
+static char *commit_row(const struct incoming *incoming)
+{
+    return text_format("/%s/%s", incoming->tip, incoming->prefix);
+}
+
+int seen_record(struct review *review, bool whole, struct error *err)
+{
+    AUTO_TABLE earlier = TABLE_INIT;
+    AUTO_DRAFT seen = {0};
+
+    if (!whole)
+        TRY(table_open(review->sandbox->dir, SEEN, &earlier, err));
+    table_draft_add_all(&seen, &earlier);
+    FOR_EACH (change, &review->changes) {
+        /* The first diff vouches for the state of the rest too, though it shows only part. */
+        if (!change->selected && (earlier.map || !change->changed))
+            continue;
+        /* Ignored files are many and are not shown, so their times will do. */
+        if (!change->ignored_len)
+            change_hash(&review->branch, change, SIDE_AFTER);
+        table_draft_add(&seen, change->path, &change->after);
+    }
+    FOR_EACH (incoming, &review->arrivals) {
+        AUTO_FREE char *row =
+            incoming->commits.count > 0 && (whole || !earlier.map) ? commit_row(incoming) : NULL;
+
+        if (row)
+            table_draft_add(&seen, row, &(struct entry){0});
+    }
+    return table_draft_write(&seen, review->sandbox->dir, SEEN, false, err);
+}
+
+static bool is_as_shown(const struct branch *branch, struct change *change,
+                        const struct entry *shown)
+{
+    if (!shown || !content_alike(shown, &change->after))
+        return false;
+    if (!entry_has_content(shown))
+        return true;
+    if (!(shown->flags & ENTRY_HASHED))
+        return entry_untouched(shown, &change->after);
+    /* This hash goes on to the copy, which is checked against it. */
+    return change_hash(branch, change, SIDE_AFTER) == 0 && content_same_hash(shown, &change->after);
+}
+
+int seen_compare(struct review *review, bool whole, bool commits, struct strv *differences,
+                 struct error *err)
+{
+    AUTO_TABLE seen = TABLE_INIT;
+
+    TRY(table_open(review->sandbox->dir, SEEN, &seen, err));
+    if (!seen.map)
+        return 0;
+    FOR_EACH (change, &review->changes) {
+        const struct entry *shown = table_find(&seen, change->path);
+        bool reverted = whole && shown && !change->changed && !change->ignored_len;
+
+        if (((change->selected && !change->implied && !change->shown) || reverted) &&
+            !is_as_shown(&review->branch, change, shown))
+            strv_add(differences, change->path);
+    }
+    for (size_t i = 0; whole && i < seen.count; i++) {
+        const char *path = table_path(&seen, i);
+
+        if (seen.records[i].entry.flags & ENTRY_HASHED && !changes_find(&review->changes, path))
+            strv_add(differences, path);
+    }
+    FOR_EACH (incoming, &review->arrivals) {
+        AUTO_FREE char *row = commits && incoming->commits.count > 0 ? commit_row(incoming) : NULL;
+
+        if (row && !table_find(&seen, row))
+            strv_printf(differences, "the commits%s%s", *incoming->prefix ? " in " : "",
+                        incoming->prefix);
+    }
+    return 1;
+}

@@ -1,0 +1,274 @@
+#include "review/sync.h"
+
+#include <stdlib.h>
+#include <sys/file.h>
+
+#include "base/file.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "review/seen.h"
+#include "sandbox/control.h"
+#include "sandbox/launch.h"
+#include "workspace/merge.h"
+
+struct syncer {
+    struct review *review;
+    struct syncing *result;
+    struct project project;
+    struct session session; /* of a sandbox that was started for this */
+    struct transition files;
+    char *head, *branch; /* the host's */
+    char *scratch;       /* inside */
+};
+
+static void syncer_free(struct syncer *syncer)
+{
+    struct error ignored;
+
+    /* Going away thaws a running sandbox. */
+    if (syncer->session.supervisor > 0 && syncer->session.control >= 0)
+        session_end(&syncer->session, &ignored);
+    session_close(&syncer->session);
+    project_free(&syncer->project);
+    transition_free(&syncer->files);
+    free(syncer->head);
+    free(syncer->branch);
+    free(syncer->scratch);
+}
+
+/* git runs in the sandbox itself, since it is the sandbox's data that it works on. */
+static int git_inside(const struct syncer *syncer, const char *const *args, struct buf *output,
+                      struct error *err)
+{
+    const struct review *review = syncer->review;
+    AUTO_STRV argv = {0};
+    AUTO_STRV env = {0};
+
+    strv_add_words(&argv, WORDS("git", "-c", "core.hooksPath=/dev/null", "-c",
+                                "core.fsmonitor=false", "-c", "protocol.file.allow=always", "-c",
+                                "gc.auto=0", "-c", "maintenance.auto=false"));
+    strv_add_words(&argv, args);
+    strv_add_words(&env, WORDS("PATH=" SYSTEM_PATH, "LC_ALL=C"));
+    strv_printf(&env, "HOME=%s", review->sandbox->state->home);
+    if (output)
+        buf_reserve(output, 0);
+    return control_run(syncer->session.control,
+                       &(struct errand){strv_words(&argv), strv_words(&env),
+                                        review->sandbox->workspace, .output = output,
+                                        .seconds = 300},
+                       err) == 0
+               ? 0
+               : -1;
+}
+
+/* A sparse clone rebases in memory, whatever the size of the project and the state of its files. */
+static int rebase_aside(struct syncer *syncer, const struct incoming *incoming, char **tip,
+                        struct error *err)
+{
+    const char *old_head = syncer->review->sandbox->head;
+    const char *dir = syncer->scratch;
+    AUTO_BUF person = {0};
+    AUTO_BUF output = {0};
+    AUTO_STRV names = {0};
+    struct error ignored;
+
+    TRY(git_inside(syncer, WORDS("clone", "--quiet", "--shared", "--no-checkout", ".", dir), NULL,
+                   err));
+    TRY(git_inside(syncer,
+                   WORDS("-C", dir, "sparse-checkout", "set", "--no-cone", "/.gitattributes"), NULL,
+                   err));
+    TRY(git_inside(syncer, WORDS("-C", dir, "checkout", "--quiet", "--detach", incoming->tip), NULL,
+                   err));
+    /* The commits keep their committer, who may be known only to the sandbox's configuration. */
+    TRY(git_inside(syncer,
+                   WORDS("log", "-1", "--format=user.name=%cn%nuser.email=%ce", incoming->tip),
+                   &person, err));
+    strv_split(&names, person.data, "\n");
+    if (names.count != 2)
+        return FAIL(err, "the last commit has no committer");
+    if (git_inside(syncer,
+                   WORDS("-C", dir, "-c", names.items[0], "-c", names.items[1], "rebase", "--quiet",
+                         "--onto", syncer->head, old_head ? old_head : "--root"),
+                   NULL, err) < 0) {
+        git_inside(syncer, WORDS("-C", dir, "diff", "-z", "--name-only", "--diff-filter=U"),
+                   &output, &ignored);
+        size_t at = 0;
+        for (const char *path; (path = buf_next_field(&output, &at));)
+            transition_conflict(&syncer->files, path, "a commit conflicts with the host's commits");
+        return output.len > 0 ? 0 : -1;
+    }
+    TRY(git_inside(syncer, WORDS("-C", dir, "rev-parse", "HEAD"), &output, err));
+    if (!repo_is_object_id(text_trim(output.data)))
+        return FAIL(err, "git gave something other than an object id");
+    text_replace(tip, text_trim(output.data));
+    return git_inside(
+        syncer, WORDS("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", dir, "HEAD"),
+        NULL, err);
+}
+
+/* Finds the commit that the sandbox's HEAD is to be at. */
+static int plan_head(struct syncer *syncer, char **tip, struct error *err)
+{
+    const struct arrivals *arrivals = &syncer->review->arrivals;
+    const struct incoming *own =
+        arrivals->count > 0 && !*arrivals->items[0].prefix ? arrivals->items : NULL;
+    struct error ignored;
+
+    if (arrivals->unreadable)
+        return FAIL(err, "%s", arrivals->stranded.items[arrivals->stranded.count - 1]);
+    text_replace(tip, own && own->fast_forward && own->commits.count > 0 ? own->tip : syncer->head);
+    if (!own || own->commits.count == 0 || own->fast_forward)
+        return 0;
+    syncer->scratch = text_format("/tmp/.berm-sync-%llx", (unsigned long long)clock_wall());
+    int result = rebase_aside(syncer, own, tip, err);
+    control_run(syncer->session.control,
+                &(struct errand){WORDS("rm", "-rf", syncer->scratch), WORDS("PATH=" SYSTEM_PATH),
+                                 "/", .seconds = 60},
+                &ignored);
+    syncer->result->commits = own->commits.count;
+    return result < 0 ? WRAP(err, "cannot rebase the commits") : 0;
+}
+
+static int plan_files(struct syncer *syncer, bool *host_changed, struct error *err)
+{
+    struct review *review = syncer->review;
+    struct strv *marked = syncer->result->markers ? &syncer->result->marked : NULL;
+
+    FOR_EACH (change, &review->changes) {
+        size_t conflicts = syncer->files.conflicts.count;
+
+        if (change->hidden)
+            continue;
+        *host_changed |= change_same(&review->branch, change, SIDE_BEFORE, SIDE_HOST) == 0;
+        TRY(merge_change(&review->branch, change, INTO_SANDBOX, marked, &syncer->files, err));
+        if (syncer->files.conflicts.count == conflicts || (!marked && !change->ignored_len))
+            continue;
+        /* Build products that both sides made anew are not worth a conflict: the sandbox keeps its
+         * own. */
+        if (!change->ignored_len)
+            strv_printf(marked, "%s; the sandbox's version stays",
+                        syncer->files.conflicts.items[conflicts]);
+        free(TAKE(syncer->files.conflicts.items[--syncer->files.conflicts.count]));
+    }
+    return 0;
+}
+
+static int refuse(struct syncer *syncer, struct error *err)
+{
+    const char *name = syncer->review->sandbox->name;
+
+    strv_add_words(&syncer->result->conflicts, strv_words(&syncer->files.conflicts));
+    error_set(err, 0, "the host's changes conflict with those of %s, so nothing was changed", name);
+    if (syncer->scratch)
+        return HINT(err, "to settle them with git on the host: berm apply %s --branch %s", name,
+                    name);
+    return HINT(err, "to put conflict markers in the sandbox's files: berm sync %s --markers",
+                name);
+}
+
+static int connect_to_sandbox(struct syncer *syncer, struct error *err)
+{
+    struct sandbox *sandbox = syncer->review->sandbox;
+
+    if (syncer->session.control >= 0)
+        return 0;
+    if (!syncer->review->running) {
+        TRY(review_load_policy(sandbox, &syncer->project, err));
+        return launch_start(
+            &(struct launch){.sandbox = sandbox, .project = &syncer->project, .keep_base = true},
+            &syncer->session, err);
+    }
+    TRY(syncer->session.control = control_connect(sandbox, err));
+    TRY(control_ask(syncer->session.control, MSG_FREEZE, MSG_DONE, NULL, err));
+    return control_ask(syncer->session.control, MSG_REFRESH, MSG_DONE, NULL, err);
+}
+
+static int write_inside(struct syncer *syncer, struct error *err)
+{
+    AUTO_FREE char *tip = NULL;
+    AUTO_MESSAGE reply = {0};
+
+    TRY(connect_to_sandbox(syncer, err));
+    TRY(control_ask(syncer->session.control, MSG_VIEW, MSG_DONE, &reply, err));
+    AUTO_FD view = message_fd(&reply);
+    TRY(transition_complete(&syncer->files, view, err));
+    if (syncer->result->head_moved)
+        TRY(plan_head(syncer, &tip, err));
+    if (syncer->files.conflicts.count > 0)
+        return refuse(syncer, err);
+    FOR_EACH (step, &syncer->files)
+        syncer->result->files += entry_has_content(&step->from) || entry_has_content(&step->to);
+    TRY(transition_run(&syncer->files, view, err));
+    if (!tip)
+        return 0;
+    /* Unlike a mixed reset, this keeps the marks that stop git from reporting hidden files. */
+    TRY(git_inside(syncer, WORDS("read-tree", "-i", "--reset", tip), NULL, err));
+    return git_inside(syncer, WORDS("update-ref", "-m", "berm: sync", "HEAD", tip), NULL, err);
+}
+
+/* `since` is from before the scan, so whatever the host has changed after that is still noticed. */
+static int renew_base(struct syncer *syncer, int64_t since, struct error *err)
+{
+    struct review *review = syncer->review;
+    struct sandbox *sandbox = review->sandbox;
+    struct base *base = &review->branch.base;
+
+    /* The supervisor may be recording the old base right now. */
+    flock(base->capture.dir, LOCK_EX);
+    base_reset(base);
+    flock(base->capture.dir, LOCK_UN);
+    base->capture.since = sandbox->since = since;
+    sandbox->epoch++;
+    text_replace(&sandbox->head, syncer->head);
+    text_replace(&sandbox->branch, syncer->branch);
+    TRY(sandbox_save(sandbox, true, err));
+    capture_index(&base->capture, true);
+    if (review->running)
+        TRY(capture_all(&base->capture, err));
+    TRY(base_open(base, err));
+    TRY(review_scan(review, err));
+    return review_settle(review, err);
+}
+
+/* 1 if the user has seen all that the sandbox has now. Their own changes need no second look. */
+static int is_reviewed(struct review *review, struct error *err)
+{
+    AUTO_STRV differences = {0};
+
+    FOR_EACH (change, &review->changes)
+        change->selected = change->changed && !change->ignored_len;
+    int shown = seen_compare(review, true, true, &differences, err);
+    return shown <= 0 ? shown : differences.count == 0;
+}
+
+int sync_sandbox(struct review *review, struct syncing *syncing, struct error *err)
+{
+    AUTO(syncer_free)
+    struct syncer syncer = {.review = review, .result = syncing, .session = SESSION_INIT};
+    bool host_changed = false;
+
+    if (review->running) {
+        TRY(connect_to_sandbox(&syncer, err));
+        TRY(review_scan(review, err));
+    }
+    int64_t since = review->scanned;
+    int reviewed = is_reviewed(review, err);
+    TRY(reviewed);
+    repo_head(&review->branch.repo, &syncer.head, &syncer.branch);
+    syncing->head_moved = syncer.head && !text_equal(syncer.head, review->sandbox->head);
+    TRY(plan_files(&syncer, &host_changed, err));
+    if (syncer.files.conflicts.count > 0 && !syncing->head_moved)
+        return refuse(&syncer, err);
+    if (syncer.files.count > 0 || syncing->head_moved)
+        TRY(write_inside(&syncer, err));
+    if (!host_changed && !syncing->head_moved && !review->running)
+        return 0;
+    TRY(renew_base(&syncer, since, err));
+    FOR_EACH (change, &review->changes)
+        change->selected = change->changed;
+    /* git ran with the sandbox's configuration, so what it made of the commits has not been seen.
+     */
+    return reviewed && syncing->marked.count == 0 && arrivals_count(&review->arrivals) == 0
+               ? seen_record(review, true, err)
+               : 0;
+}

@@ -1,0 +1,144 @@
+#include "sandbox/control.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/file.h"
+#include "base/process.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define OUTPUT_MAX (256 * MIB)
+
+/* By way of the descriptor, since the real path may be too long for an address. */
+static struct sockaddr_un address_of(const struct sandbox *sandbox)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s/" SANDBOX_CONTROL,
+             fd_name(sandbox->dir).text);
+    return address;
+}
+
+int control_listen(const struct sandbox *sandbox, struct error *err)
+{
+    struct sockaddr_un address = address_of(sandbox);
+    AUTO_FD listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    unlinkat(sandbox->dir, SANDBOX_CONTROL, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        listen(listener, 16) < 0)
+        return FAIL_ERRNO(err, "cannot make the control socket");
+    return fd_take(&listener);
+}
+
+/* A process has one id for each pid namespace that it is in, and every sandbox adds one. */
+static size_t namespace_depth(const char *process)
+{
+    AUTO_FREE char *path = text_format("/proc/%s/status", process);
+    AUTO_BUF status = {0};
+    size_t depth = 0;
+
+    file_read(AT_FDCWD, path, 64 * KIB, &status);
+    for (const char *at = strstr(buf_text(&status), "\nNSpid:"); at && *++at && *at != '\n';)
+        depth += *at == '\t';
+    return depth;
+}
+
+int control_accept(int listener)
+{
+    AUTO_FD client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    if (client < 0 || getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return -1;
+    AUTO_FREE char *pid = text_format("%d", peer.pid);
+    size_t depth = namespace_depth(pid);
+    if (peer.uid != geteuid() || depth == 0 || depth != namespace_depth("self"))
+        return -1;
+    return fd_take(&client);
+}
+
+int control_connect(const struct sandbox *sandbox, struct error *err)
+{
+    struct sockaddr_un address = address_of(sandbox);
+    AUTO_FD channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (channel < 0 || connect(channel, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return FAIL_ERRNO(err, "cannot reach the supervisor of %s", sandbox->name);
+    return fd_take(&channel);
+}
+
+int control_await(int channel, enum message_type wanted, int seconds, struct message *message,
+                  struct error *err)
+{
+    int64_t deadline = clock_steady() + seconds * NS_PER_SECOND;
+
+    for (;;) {
+        struct pollfd ready = {channel, POLLIN, 0};
+        int64_t left = GREATER(deadline - clock_steady(), 0);
+        struct error notice;
+
+        if (seconds > 0 && poll(&ready, 1, (int)(left / NS_PER_MS)) == 0)
+            return FAIL(err, "no answer came within %d seconds", seconds);
+        int got = message_receive(channel, message, err);
+        TRY(got);
+        if (got > 0 && message->type == wanted)
+            return 0;
+        if (got == 0 || message->type == MSG_ENDED)
+            return FAIL(err, "the sandbox has ended");
+        if (message->type == MSG_FAILED) {
+            message_error(message, err);
+            return -1;
+        }
+        if (message->type == MSG_NOTICE) {
+            message_error(message, &notice);
+            say_error(&notice);
+        }
+    }
+}
+
+int control_ask(int channel, enum message_type request, enum message_type answer,
+                struct message *reply, struct error *err)
+{
+    AUTO_MESSAGE unwanted = {0};
+
+    TRY(message_send_number(channel, request, 0, 0, err));
+    return control_await(channel, answer, 0, reply ? reply : &unwanted, err);
+}
+
+int control_run(int channel, const struct errand *errand, struct error *err)
+{
+    AUTO_SPAWN_REQUEST request = SPAWN_REQUEST_INIT;
+    AUTO_MESSAGE message = {0};
+    int *stdio = request.stdio;
+
+    strv_add_words(&request.argv, errand->argv);
+    strv_add_words(&request.env, errand->env);
+    request.dir = text_copy(errand->dir);
+    stdio[0] =
+        errand->input_fd > 0 ? fd_copy(errand->input_fd) : memfd_create("input", MFD_CLOEXEC);
+    stdio[1] =
+        errand->output_fd > 0 ? fd_copy(errand->output_fd) : memfd_create("output", MFD_CLOEXEC);
+    stdio[2] = memfd_create("errors", MFD_CLOEXEC);
+    if ((errand->input && fd_write_all(stdio[0], errand->input->data, errand->input->len) < 0) ||
+        lseek(stdio[0], 0, SEEK_SET) < 0 || stdio[1] < 0 || stdio[2] < 0)
+        return FAIL_ERRNO(err, "cannot run %s", errand->argv[0]);
+    spawn_request_encode(&request, &message);
+    TRY(message_send(channel, &message, err));
+    if (control_await(channel, MSG_EXITED, errand->seconds, &message, err) < 0)
+        return WRAP(err, "%s", errand->argv[0]);
+    int status = (int)(message_number(&message) & 0xff);
+    if (errand->output &&
+        (lseek(stdio[1], 0, SEEK_SET) < 0 || fd_read_all(stdio[1], OUTPUT_MAX, errand->output) < 0))
+        return FAIL_ERRNO(err, "cannot take the output of %s", errand->argv[0]);
+    if (status != 0)
+        process_complaint(errand->argv[0], stdio[2], err);
+    return status;
+}

@@ -1,0 +1,37 @@
+/* A sandbox's control socket, from both sides. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+#include "wire/protocol.h"
+
+int control_listen(const struct sandbox *sandbox, struct error *err);
+
+/* Returns -1 for a peer that is another user, or that is inside any sandbox. */
+int control_accept(int listener);
+
+int control_connect(const struct sandbox *sandbox, struct error *err);
+
+/*
+ * Waits for a message of type `wanted`, showing notices meanwhile. `channel` may also lead straight
+ * to an init. With `seconds` above 0, waiting longer than that is an error.
+ */
+int control_await(int channel, enum message_type wanted, int seconds, struct message *message,
+                  struct error *err);
+
+/* Sends a request without a body, and waits for `answer`. `reply` may be NULL. */
+int control_ask(int channel, enum message_type request, enum message_type answer,
+                struct message *reply, struct error *err);
+
+/* A command to run inside for berm's own purposes. Its output is hostile. */
+struct errand {
+    const char *const *argv;
+    const char *const *env;
+    const char *dir;
+    const struct buf *input;
+    int input_fd, output_fd; /* used instead if above 0 */
+    struct buf *output;
+    int seconds;
+};
+
+/* Returns its exit status, and if that is not 0 also leaves its complaint in `err`. */
+int control_run(int channel, const struct errand *errand, struct error *err);

@@ -1,0 +1,94 @@
+#include "sandbox/environment.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/process.h"
+#include "base/text.h"
+
+static const char *const always[] = {
+    "PATH",           "USER",        "LOGNAME",     "SHELL",      "TERM",        "COLORTERM",
+    "TERM_PROGRAM",   "COLUMNS",     "LINES",       "NO_COLOR",   "FORCE_COLOR", "CLICOLOR",
+    "CLICOLOR_FORCE", "TZ",          "LANG",        "LANGUAGE",   "LC_ALL",      "LC_COLLATE",
+    "LC_CTYPE",       "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",     NULL,
+};
+
+/* Preferences, and where toolchains are. None is a place where people put credentials. */
+static const char *const for_developers[] = {
+    "EDITOR",
+    "VISUAL",
+    "PAGER",
+    "GIT_AUTHOR_NAME",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "EMAIL",
+    "ASDF_DIR",
+    "ASDF_DATA_DIR",
+    "CONDA_PREFIX",
+    "CUDA_HOME",
+    "GOROOT",
+    "JAVA_HOME",
+    "NVM_DIR",
+    "NVM_BIN",
+    "PYENV_ROOT",
+    "PYENV_VERSION",
+    "RBENV_ROOT",
+    "RBENV_VERSION",
+    "RUSTUP_HOME",
+    "RUSTUP_TOOLCHAIN",
+    "VIRTUAL_ENV",
+    "VOLTA_HOME",
+    NULL,
+};
+
+static void set(struct strv *env, const char *name, const char *value)
+{
+    AUTO_FREE char *entry = text_format("%s=%s", name, value);
+
+    strv_set_variable(env, entry);
+}
+
+void environment_make(const struct policy *policy, const char *name, const char *home,
+                      const char *dir, struct strv *env)
+{
+    bool strict = policy_number(policy, KEY_PROFILE) == PROFILE_STRICT;
+
+    for (char **entry = environ; *entry; entry++) {
+        if (strchr(*entry, '=') &&
+            (policy_names_variable(always, *entry) ||
+             (!strict && policy_names_variable(for_developers, *entry)) ||
+             policy_names_variable(strv_words(policy_list(policy, KEY_ENV_PASS)), *entry)))
+            strv_set_variable(env, *entry);
+    }
+    if (strict || !getenv("PATH"))
+        set(env, "PATH", "/usr/local/bin:/usr/bin:/bin");
+    set(env, "HOME", home);
+    set(env, "PWD", dir);
+    set(env, "BERM_SANDBOX", name);
+    STRV_EACH (entry, policy_list(policy, KEY_ENV_SET))
+        strv_set_variable(env, entry);
+}
+
+char *environment_safe_path(const struct project *project, const struct strv *written)
+{
+    AUTO_STRV writable = {0};
+    AUTO_STRV dirs = {0};
+    AUTO_STRV safe = {0};
+
+    strv_add(&writable, project->workspace);
+    strv_merge(&writable, written);
+    STRV_EACH (path, policy_list(&project->policy, KEY_WRITE))
+        strv_add_owned(&writable, path_resolve(path));
+    strv_split(&dirs, getenv("PATH") ? getenv("PATH") : "", ":");
+    STRV_EACH (dir, &dirs) {
+        AUTO_FREE char *real = dir[0] == '/' ? realpath(dir, NULL) : NULL;
+
+        if (real && !path_below_any(real, &writable))
+            strv_add(&safe, real);
+    }
+    strv_add(&safe, SYSTEM_PATH);
+    return strv_join(&safe, ":");
+}

@@ -1,0 +1,332 @@
+#include "sandbox/launch.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "sandbox/control.h"
+#include "sandbox/copy.h"
+#include "sandbox/supervisor.h"
+#include "sandbox/upkeep.h"
+#include "workspace/identity.h"
+
+/* What one launch works with. */
+struct launcher {
+    const struct launch *launch;
+    struct sandbox *sandbox;
+    struct repo repo;
+    struct survey survey;
+    struct layout layout;
+    struct supervision task;
+    char *base_path;
+    bool branch_failed;
+};
+
+static void launcher_free(struct launcher *launcher)
+{
+    layout_free(&launcher->layout);
+    survey_free(&launcher->survey);
+    repo_free(&launcher->repo);
+    fd_close(&launcher->task.capture.workspace);
+    fd_close(&launcher->task.capture.dir);
+    fd_close(&launcher->task.listener);
+    free(launcher->base_path);
+}
+
+static int take_locks(struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox_lock(sandbox, LOCK_RUNNING, false) < 0)
+        return errno == EAGAIN ? FAIL(err, "%s is running already", sandbox->name)
+                               : FAIL_ERRNO(err, "cannot lock %s", sandbox->name);
+    return sandbox_lock(sandbox, LOCK_MOUNTED, true) < 0
+               ? FAIL_ERRNO(err, "cannot lock %s", sandbox->name)
+               : 0;
+}
+
+static int look_at_workspace(struct launcher *launcher, struct error *err)
+{
+    struct sandbox *sandbox = launcher->sandbox;
+    AUTO_FREE char *key = state_key(sandbox->workspace);
+    AUTO_FD cache = state_subdir(sandbox->state, STATE_SURVEYS, err);
+
+    TRY(cache);
+    if (text_equal(sandbox->workspace, "/")) {
+        error_set(err, 0, "/ cannot be a workspace: no overlay can cover the mounts below it");
+        return HINT(err,
+                    "choose the directory that is to change, and add --read / to show the rest");
+    }
+    launcher->task.capture.workspace = dir_open(sandbox->workspace);
+    if (launcher->task.capture.workspace < 0)
+        return FAIL_ERRNO(err, "cannot open the workspace %s", sandbox->workspace);
+    if (!repo_open(sandbox->workspace, &launcher->repo))
+        say(".git points to a repository that does not point back here, so it is not shown");
+    if (launcher->launch->fresh && repo_is_outside(&launcher->repo))
+        sandbox->git_dir = text_copy(launcher->repo.common_dir);
+    return survey_get(launcher->task.capture.workspace, cache, key, &launcher->survey, err);
+}
+
+/* The top of an overlay shows the mode of its upper directory. */
+static int make_layer(const struct sandbox *sandbox, const char *layer, const char *work,
+                      const char *original)
+{
+    struct stat st;
+
+    if (mkdirat(sandbox->dir, layer, 0700) == 0 && stat(original, &st) == 0)
+        TRY(fchmodat(sandbox->dir, layer, (st.st_mode & 0777) | 0700, 0));
+    /* A volatile overlay leaves a mark in its work directory that forbids the next mount. */
+    TRY(dir_remove(sandbox->dir, work));
+    return mkdirat(sandbox->dir, work, 0700);
+}
+
+static int make_dirs(struct launcher *launcher, struct error *err)
+{
+    const struct sandbox *sandbox = launcher->sandbox;
+    bool strict = policy_number(&launcher->launch->project->policy, KEY_PROFILE) == PROFILE_STRICT;
+    AUTO_FD layer = dir_make(sandbox->dir, SANDBOX_LAYER, 0700);
+
+    if (layer < 0 || (strict && dir_remove(layer, path_name(SANDBOX_HOME_LAYER)) < 0) ||
+        (mkdirat(sandbox->dir, SANDBOX_HOME_LAYER, 0700) < 0 && errno != EEXIST) ||
+        make_layer(sandbox, SANDBOX_WORKSPACE_LAYER, SANDBOX_WORK, sandbox->workspace) < 0 ||
+        (sandbox->git_dir &&
+         make_layer(sandbox, SANDBOX_GIT_LAYER, SANDBOX_GIT_WORK, sandbox->git_dir) < 0) ||
+        (launcher->task.capture.dir < 0 &&
+         (launcher->task.capture.dir = dir_make(sandbox->dir, SANDBOX_BASE, 0700)) < 0))
+        return FAIL_ERRNO(err, "cannot set up %s", sandbox->path);
+    return 0;
+}
+
+static void start_base(struct launcher *launcher)
+{
+    struct sandbox *sandbox = launcher->sandbox;
+    struct capture *capture = &launcher->task.capture;
+    const struct launch *launch = launcher->launch;
+
+    if (launch->fresh)
+        repo_head(&launcher->repo, &sandbox->head, &sandbox->branch);
+    /* A private copy shows nothing newer than itself, so its base stays where it is. */
+    if (launch->fresh || (!launch->keep_base && !sandbox->copy))
+        sandbox->since = clock_wall();
+    launcher->base_path = path_join(sandbox->path, SANDBOX_BASE);
+    capture->repo = &launcher->repo;
+    capture->dir_path = launcher->base_path;
+    capture->since = sandbox->since;
+    capture->hidden = &sandbox->secrecy.hidden;
+}
+
+/* Files that an earlier run could see are in its copy for good. */
+static int check_still_hidden(const struct launcher *launcher, const struct strv *before,
+                              struct error *err)
+{
+    const struct sandbox *sandbox = launcher->sandbox;
+    AUTO_FD layer = dir_open_beneath(sandbox->dir, SANDBOX_WORKSPACE_LAYER);
+
+    STRV_EACH (path, &sandbox->secrecy.hidden) {
+        AUTO_FD found =
+            strv_search(before, path) ? -1 : file_open_beneath(layer, path, O_PATH | O_NOFOLLOW, 0);
+
+        if (found >= 0)
+            return FAIL(err, "cannot hide %s now: %s already has a copy of it", path,
+                        sandbox->name);
+    }
+    return 0;
+}
+
+static int prepare(struct launcher *launcher, const char *copy_reason, struct error *err)
+{
+    const struct launch *launch = launcher->launch;
+    struct sandbox *sandbox = launcher->sandbox;
+    AUTO_STRV hidden_before = {0};
+
+    strv_add_words(&hidden_before, strv_words(&sandbox->secrecy.hidden));
+    sandbox->copy |= copy_reason != NULL;
+    layout_free(&launcher->layout);
+    launcher->layout = (struct layout){.sandbox = sandbox,
+                                       .project = launch->project,
+                                       .repo = &launcher->repo,
+                                       .survey = &launcher->survey,
+                                       .workspace = launcher->task.capture.workspace};
+    TRY(layout_make(&launcher->layout, err));
+    if (!launch->fresh)
+        TRY(check_still_hidden(launcher, &hidden_before, err));
+    if (copy_reason) {
+        say("%s, so the sandbox gets a private copy of the workspace, which is slower",
+            copy_reason);
+        TRY(copy_workspace(&launcher->layout, err));
+    }
+    strv_merge(&sandbox->protect, policy_list(&launch->project->policy, KEY_PROTECT));
+    return 0;
+}
+
+static int record_start(const struct launcher *launcher, struct error *err)
+{
+    struct sandbox *sandbox = launcher->sandbox;
+
+    if (launcher->launch->keep_base)
+        return 0;
+    sandbox->started = clock_wall();
+    sandbox->standing = STANDING_UNSETTLED;
+    sandbox->exit_status = -1;
+    sandbox->strict =
+        policy_number(&launcher->launch->project->policy, KEY_PROFILE) == PROFILE_STRICT;
+    free(sandbox->boot);
+    sandbox->boot = upkeep_boot_id();
+    return sandbox_save(sandbox, false, err);
+}
+
+static void seed_home(const struct launcher *launcher)
+{
+    const struct sandbox *sandbox = launcher->sandbox;
+    AUTO_GIT_SETTINGS git = {0};
+    AUTO_FD home = dir_open_beneath(sandbox->dir, SANDBOX_HOME_LAYER);
+
+    if (file_exists(home, ".gitconfig") || !git_settings_exist(sandbox->state->home))
+        return;
+    git_settings_read(&launcher->repo, sandbox->state->home, &git);
+    file_create(home, ".gitconfig", git.config.data, git.config.len, 0644);
+    AUTO_FD config = git.ignore.len > 0 ? dir_make(home, ".config/git", 0755) : -1;
+    if (config >= 0)
+        file_create(config, "ignore", git.ignore.data, git.ignore.len, 0644);
+}
+
+/* These need no jail, so they are done while the supervisor builds it. */
+static int work_meanwhile(struct launcher *launcher, struct error *err)
+{
+    const struct launch *launch = launcher->launch;
+    const struct capture *capture = &launcher->task.capture;
+
+    TRY(record_start(launcher, err));
+    seed_home(launcher);
+    if (launch->keep_base || file_exists(capture->dir, BASE_MANIFEST))
+        return 0;
+    if (launch->temporary || launcher->survey.sources > CAPTURE_SMALL_ENTRIES ||
+        !capture_small(capture))
+        capture_index(capture, !launch->temporary);
+    return 0;
+}
+
+static int fork_supervisor(struct launcher *launcher, struct session *session, struct error *err)
+{
+    const struct sandbox *sandbox = launcher->sandbox;
+    const struct supervision *task = &launcher->task;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return FAIL_ERRNO(err, "cannot start the supervisor");
+    fflush(NULL);
+    session->supervisor = fork();
+    if (session->supervisor == 0) {
+        const int keep[] = {
+            ends[1],        sandbox->dir,      sandbox->lock,          sandbox->state->dir,
+            task->listener, task->capture.dir, task->capture.workspace};
+
+        setsid();
+        prctl(PR_SET_NAME, "berm-supervisor", 0, 0, 0);
+        process_silence();
+        process_reset_signals();
+        signal(SIGPIPE, SIG_IGN);
+        fd_close_others(keep, COUNT(keep));
+        supervisor_run(task, ends[1]);
+        _exit(0);
+    }
+    close(ends[1]);
+    session->control = ends[0];
+    return session->supervisor < 0 ? FAIL_ERRNO(err, "cannot start the supervisor") : 0;
+}
+
+static int attempt(struct launcher *launcher, const char *copy_reason, struct session *session,
+                   struct error *err)
+{
+    AUTO_MESSAGE answer = {0};
+
+    TRY(prepare(launcher, copy_reason, err));
+    TRY(fork_supervisor(launcher, session, err));
+    if (work_meanwhile(launcher, err) == 0 &&
+        control_await(session->control, MSG_READY, 0, &answer, err) == 0)
+        return 0;
+    launcher->branch_failed = answer.type == MSG_FAILED && message_number(&answer);
+    fd_close(&session->control);
+    process_wait(session->supervisor);
+    return -1;
+}
+
+static int start(struct launcher *launcher, struct session *session, struct error *err)
+{
+    const struct launch *launch = launcher->launch;
+    struct sandbox *sandbox = launcher->sandbox;
+
+    TRY(tier_select(&launch->project->policy, &launcher->task.tier, err));
+    TRY(take_locks(sandbox, err));
+    TRY(look_at_workspace(launcher, err));
+    TRY(make_dirs(launcher, err));
+    TRY(launcher->task.listener = control_listen(sandbox, err));
+    start_base(launcher);
+    const char *copy_reason = !launch->fresh ? NULL
+                              : launcher->survey.mostly_foreign
+                                  ? "many files are of another owner or group"
+                                  : copy_needed_for_state(sandbox->state);
+    if (attempt(launcher, copy_reason, session, err) < 0) {
+        struct error cause = *err;
+
+        if (!launcher->branch_failed || !launch->fresh)
+            return -1;
+        TRY(attempt(launcher, cause.text, session, err));
+    }
+    for (size_t i = 0; i < launcher->layout.warnings.count && !launch->keep_base; i++)
+        say("%s", launcher->layout.warnings.items[i]);
+    session->home = text_copy(launcher->layout.home);
+    return 0;
+}
+
+int launch_start(const struct launch *launch, struct session *session, struct error *err)
+{
+    struct sandbox *sandbox = launch->sandbox;
+    AUTO(launcher_free) struct launcher launcher = {.launch = launch, .sandbox = sandbox};
+    struct error ignored;
+
+    launcher.task = (struct supervision){.layout = &launcher.layout,
+                                         .capture = {.workspace = -1, .dir = -1},
+                                         .listener = -1,
+                                         .temporary = launch->temporary,
+                                         .keep_base = launch->keep_base};
+    /* The supervisor gets locks of its own, so that they go when it dies, whoever else lives. */
+    AUTO_FD review_lock = fd_take(&sandbox->lock);
+    int result = start(&launcher, session, err);
+    fd_close(&sandbox->lock);
+    sandbox->lock = fd_take(&review_lock);
+    if (result < 0 && launch->fresh && sandbox_retire(sandbox, &ignored) == 0)
+        sandbox_erase(sandbox, SIZE_MAX);
+    return result;
+}
+
+void session_note_end(struct session *session, struct message *ended)
+{
+    session->ended = true;
+    session->imposed_status = (int)message_number(ended);
+    session->kept = message_number(ended);
+}
+
+int session_end(struct session *session, struct error *err)
+{
+    AUTO_MESSAGE ended = {0};
+
+    if (session->ended)
+        return 0;
+    /* If a limit has just ended it, sending fails and the answer is waiting all the same. */
+    message_send_number(session->control, MSG_END, 0, 0, err);
+    TRY(control_await(session->control, MSG_ENDED, 0, &ended, err));
+    session_note_end(session, &ended);
+    return 0;
+}
+
+void session_close(struct session *session)
+{
+    fd_close(&session->control);
+    free(TAKE(session->home));
+}

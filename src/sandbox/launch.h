@@ -1,0 +1,40 @@
+/* Starts a sandbox, new or stored. Every front goes through here. */
+#pragma once
+
+#include "sandbox/project.h"
+#include "sandbox/sandbox.h"
+
+struct launch {
+    struct sandbox *sandbox;
+    const struct project *project;
+    bool fresh;     /* just made by sandbox_create; it is removed again if the launch fails */
+    bool temporary; /* discard it when it ends */
+    bool keep_base; /* it is started only so that berm can work in it */
+};
+
+/* The owner's hold on a running sandbox, which ends when this is closed. */
+struct session {
+    int control;
+    pid_t supervisor;
+    char *home; /* inside */
+    bool ended;
+    int imposed_status; /* by a limit, or 0 */
+    bool kept;          /* the sandbox is still stored */
+};
+
+#define SESSION_INIT                                                                               \
+    {                                                                                              \
+        .control = -1                                                                              \
+    }
+#define AUTO_SESSION AUTO(session_close) struct session
+
+/* The caller holds the sandbox's LOCK_REVIEW, and may release it afterwards. */
+int launch_start(const struct launch *launch, struct session *session, struct error *err);
+
+/* Takes in a MSG_ENDED. */
+struct message;
+void session_note_end(struct session *session, struct message *ended);
+
+/* Ends the sandbox, and returns once no process is left in it. */
+int session_end(struct session *session, struct error *err);
+void session_close(struct session *session);

@@ -1,0 +1,176 @@
+#include "sandbox/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "jail/landlock.h"
+
+#define STRICT_TMP_SIZE (64 * MIB)
+
+char *layout_resolve(struct layout *layout, const char *path, const struct strv *untrusted,
+                     bool mirror)
+{
+    AUTO_FREE char *real = text_copy("/");
+    AUTO_FREE char *rest = text_copy(path);
+
+    for (unsigned links = 0, at = 0; rest[at += (unsigned)strspn(rest + at, "/")];) {
+        AUTO_FREE char *name = text_slice(rest + at, strcspn(rest + at, "/"));
+        AUTO_FREE char *next = path_absolute(real, name);
+        AUTO_BUF target = {0};
+
+        at += (unsigned)strlen(name);
+        if (file_read_link(AT_FDCWD, next, &target) < 0) {
+            if (errno != EINVAL)
+                return NULL;
+            text_replace(&real, next);
+            continue;
+        }
+        if (++links > 40 || (untrusted && path_below_any(next, untrusted))) {
+            errno = ELOOP;
+            return NULL;
+        }
+        if (mirror)
+            jail_plan_mount(&layout->plan, MOUNT_LINK, next, target.data);
+        if (target.data[0] == '/')
+            text_replace(&real, "/");
+        buf_add_text(&target, rest + at);
+        text_replace(&rest, target.data);
+        at = 0;
+    }
+    return TAKE(real);
+}
+
+static void add_home(struct layout *layout)
+{
+    const char *named = layout->sandbox->state->home;
+    AUTO_FREE char *layer = path_join(layout->sandbox->path, SANDBOX_HOME_LAYER);
+
+    layout->home = layout_resolve(layout, named, NULL, true);
+    /* A service account's home may not exist, or be the root. */
+    if (!layout->home || text_equal(layout->home, "/"))
+        text_replace(&layout->home, text_equal(named, "/") || layout->home ? "/home/user" : named);
+    if (!path_below(layout->home, layout->sandbox->workspace))
+        jail_plan_mount(&layout->plan, MOUNT_OWN, layout->home, layer);
+}
+
+/* An account from a directory service cannot be looked up inside, and ssh and git mind that. */
+static void add_account(struct layout *layout)
+{
+    AUTO_FREE char *mark = text_format(":x:%u:", layout->plan.uid);
+    const char *name = getenv("USER");
+    AUTO_BUF passwd = {0};
+
+    if (file_read(AT_FDCWD, "/etc/passwd", 16 * MIB, &passwd) < 0 ||
+        strstr(buf_text(&passwd), mark))
+        return;
+    struct buf *content = &jail_plan_mask(&layout->plan, MASK_REPLACE, "/etc/passwd")->content;
+    buf_printf(content, "%s%s%s%u::%s:/bin/sh\n", buf_text(&passwd),
+               name && *name && !strpbrk(name, ":\n") ? name : "user", mark, layout->plan.gid,
+               layout->home);
+}
+
+static void add_branch(struct layout *layout, const char *target, const char *layer,
+                       const char *work)
+{
+    const struct sandbox *sandbox = layout->sandbox;
+    AUTO_FREE char *upper = path_join(sandbox->path, layer);
+
+    if (sandbox->copy) {
+        jail_plan_mount(&layout->plan, MOUNT_OWN, target, upper);
+        return;
+    }
+    struct jail_mount *mount = jail_plan_mount(&layout->plan, MOUNT_BRANCH, target, NULL);
+    mount->upper = TAKE(upper);
+    mount->work = path_join(sandbox->path, work);
+}
+
+static void add_workspace(struct layout *layout)
+{
+    const struct sandbox *sandbox = layout->sandbox;
+
+    add_branch(layout, sandbox->workspace, SANDBOX_WORKSPACE_LAYER, SANDBOX_WORK);
+    if (sandbox->git_dir)
+        add_branch(layout, sandbox->git_dir, SANDBOX_GIT_LAYER, SANDBOX_GIT_WORK);
+    if (sandbox->copy || layout->survey->foreign.count == 0)
+        return;
+    STRV_EACH (path, &layout->survey->foreign) {
+        AUTO_FREE char *absolute = path_join(sandbox->workspace, path);
+
+        jail_plan_mask(&layout->plan, MASK_ADOPT, absolute);
+    }
+    strv_printf(
+        &layout->warnings,
+        "%zu file%s of another owner or group, such as %s: the sandbox gets copies that it owns",
+        layout->survey->foreign.count, text_plural(layout->survey->foreign.count),
+        layout->survey->foreign.items[0]);
+}
+
+/* A repository could name any directory as a source of objects, so that takes a grant. */
+static void check_alternates(struct layout *layout)
+{
+    AUTO_STRV dirs = {0};
+
+    repo_alternates(layout->repo, &dirs);
+    STRV_EACH (dir, &dirs) {
+        AUTO_FREE char *quoted = text_shell_word(dir);
+
+        if (!jail_plan_shows(&layout->plan, dir))
+            strv_printf(&layout->warnings,
+                        "git borrows objects from elsewhere, and needs --read %s", quoted);
+    }
+}
+
+static void set_options(struct layout *layout)
+{
+    const struct policy *policy = &layout->project->policy;
+    struct jail_plan *plan = &layout->plan;
+
+    plan->uid = geteuid();
+    plan->gid = getegid();
+    plan->view = text_copy(layout->sandbox->workspace);
+    plan->network = true;
+    plan->nesting = policy_number(policy, KEY_NESTING) == NESTING_ALLOWED;
+    plan->landlock_required = policy_number(policy, KEY_LANDLOCK) == REQUIRED;
+    plan->trap_renames = !layout->sandbox->copy;
+    if (plan->landlock_required && !plan->nesting && landlock_version() == 1)
+        strv_add(&layout->warnings,
+                 "this kernel's Landlock would break renames, so the mounts alone "
+                 "guard files; `landlock: best-effort` in your policy accepts that");
+}
+
+int layout_make(struct layout *layout, struct error *err)
+{
+    const struct policy *policy = &layout->project->policy;
+    bool strict = policy_number(policy, KEY_PROFILE) == PROFILE_STRICT;
+    uint64_t memory = policy_number(policy, KEY_MEMORY);
+    uint64_t half_of_host = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
+    uint64_t tmp_size = strict ? STRICT_TMP_SIZE : half_of_host;
+
+    set_options(layout);
+    TRY(process_find_helper("berm-init", &layout->plan.init, err));
+    jail_plan_system(&layout->plan, memory ? LESSER(memory, tmp_size) : tmp_size, strict);
+    add_home(layout);
+    add_account(layout);
+    TRY(layout_add_grants(layout, err));
+    add_workspace(layout);
+    if (!strict)
+        layout_add_toolchains(layout);
+    check_alternates(layout);
+    TRY(layout_guard_berm(layout, err));
+    TRY(layout_hide_secrets(layout, err));
+    jail_plan_finish(&layout->plan);
+    return 0;
+}
+
+void layout_free(struct layout *layout)
+{
+    jail_plan_free(&layout->plan);
+    free(TAKE(layout->home));
+    strv_free(&layout->writable);
+    strv_free(&layout->granted);
+    strv_free(&layout->warnings);
+}

@@ -1,0 +1,41 @@
+/* Turns a policy and a sandbox into the plan of a jail: what is shown, and what is kept from it. */
+#pragma once
+
+#include "jail/plan.h"
+#include "sandbox/project.h"
+#include "sandbox/sandbox.h"
+#include "workspace/survey.h"
+
+struct layout {
+    struct sandbox *sandbox;
+    const struct project *project;
+    const struct repo *repo;
+    const struct survey *survey;
+    int workspace;
+
+    struct jail_plan plan;
+    char *home;           /* free of links */
+    struct strv writable; /* every host tree in which this sandbox could make a link */
+    struct strv granted;  /* what `read` and `write` name, free of links */
+    struct strv warnings;
+};
+
+/* Fills in the rest from the first group of fields, and notes in the sandbox what it hides. */
+int layout_make(struct layout *layout, struct error *err);
+void layout_free(struct layout *layout);
+
+/* The parts of layout_make. */
+int layout_add_grants(struct layout *layout, struct error *err);
+void layout_add_toolchains(struct layout *layout);
+int layout_guard_berm(struct layout *layout, struct error *err);
+int layout_hide_secrets(struct layout *layout, struct error *err);
+
+/* Makes an absolute path absent inside. In the workspace, apply then leaves it alone too. */
+void layout_hide(struct layout *layout, const char *path);
+
+/*
+ * Resolves `path`, and with `mirror` repeats in the jail each link on the way. Returns NULL with
+ * ELOOP for a link in a tree of `untrusted`, since a repository or a sandbox may have made it.
+ */
+char *layout_resolve(struct layout *layout, const char *path, const struct strv *untrusted,
+                     bool mirror);

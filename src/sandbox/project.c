@@ -1,0 +1,139 @@
+#include "sandbox/project.h"
+
+#include <stdlib.h>
+#include <sys/sysinfo.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "limits/usage.h"
+#include "workspace/repo.h"
+
+int project_find(struct project *project, const char *chosen, struct error *err)
+{
+    struct stat st;
+
+    project->cwd = getcwd(NULL, 0);
+    if (!project->cwd)
+        return FAIL_ERRNO(err, "cannot tell the current directory");
+    if (!chosen) {
+        project->workspace = repo_find_top(project->cwd);
+        if (!project->workspace)
+            project->workspace = text_copy(project->cwd);
+        return 0;
+    }
+    project->workspace = realpath(chosen, NULL);
+    if (!project->workspace || stat(project->workspace, &st) < 0)
+        return FAIL_ERRNO(err, "--workspace %s", chosen);
+    return S_ISDIR(st.st_mode) ? 0 : FAIL(err, "--workspace %s: not a directory", chosen);
+}
+
+int project_check_workspace(const struct project *project, const struct state *state, bool chosen,
+                            struct error *err)
+{
+    AUTO_FREE char *home = path_resolve(state->home);
+    AUTO_FREE char *config = path_resolve(state->config_dir);
+    AUTO_FREE char *quoted = text_shell_word(project->workspace);
+
+    if (path_below(project->workspace, state->path) || path_below(project->workspace, config))
+        return FAIL(err, "%s belongs to berm itself, and cannot be a workspace",
+                    project->workspace);
+    if (chosen || !path_below(home, project->workspace))
+        return 0;
+    error_set(err, 0, "the workspace would be %s, which shows %s to the sandbox",
+              project->workspace,
+              text_equal(project->workspace, "/") ? "every file" : "your whole home directory");
+    return HINT(err, "change to a project's directory, or if you mean it: --workspace %s", quoted);
+}
+
+static int read_layer(const char *path, const char *name, const struct policy_places *places,
+                      struct buf *content, struct policy_layer *layer, struct error *err)
+{
+    if (file_read(AT_FDCWD, path, POLICY_FILE_MAX, content) == 0)
+        return policy_layer_parse(layer, name, content, places, err);
+    if (errno == EFBIG)
+        return FAIL(err, "%s is larger than %s, the limit for a policy", name,
+                    units_format(UNIT_BYTES, POLICY_FILE_MAX).text);
+    if (errno == EINVAL)
+        return FAIL(err, "%s is not a regular file", name);
+    /* A link to a policy that has gone is not the same as having none. */
+    if (errno == ENOENT && file_exists(AT_FDCWD, path))
+        return FAIL(err, "%s is a link to a file that does not exist", name);
+    if (errno == ENOTDIR)
+        errno = ENOENT;
+    return FAIL_ERRNO(err, "cannot read %s", name);
+}
+
+int project_read_file(const struct project *project, const struct state *state, struct buf *content,
+                      struct policy_layer *layer, struct error *err)
+{
+    AUTO_FREE char *path = path_join(project->workspace, POLICY_WORKSPACE_FILE);
+    struct policy_places places = {state->home, project->workspace};
+
+    return read_layer(path, POLICY_WORKSPACE_FILE, &places, content, layer, err);
+}
+
+static int load_file(struct project *project, const struct state *state, const char *name,
+                     bool optional, struct policy_layer *layer, struct error *err)
+{
+    AUTO_FREE char *path = path_absolute(project->cwd, name);
+    struct policy_places places = {state->home, project->workspace};
+    AUTO_BUF content = {0};
+
+    if (read_layer(path, name, &places, &content, layer, err) < 0)
+        return optional && err->code == ENOENT ? 0 : -1;
+    strv_add(&project->policy_files, path);
+    return 0;
+}
+
+static int load_workspace_file(struct project *project, const struct state *state,
+                               struct policy_layers *layers, struct error *err)
+{
+    AUTO_FREE char *misnamed = path_join(project->workspace, "berm.yml");
+    AUTO_BUF content = {0};
+
+    if (project_read_file(project, state, &content, &layers->workspace, err) == 0) {
+        layers->workspace_trusted = state_trusts(state, project->workspace, &content);
+        return 0;
+    }
+    if (err->code != ENOENT)
+        return -1;
+    if (file_exists(AT_FDCWD, misnamed))
+        return FAIL(err, "berm.yml is not read; rename it to " POLICY_WORKSPACE_FILE);
+    return 0;
+}
+
+int project_load_policy(struct project *project, const struct state *state, const char *named,
+                        const struct policy_layer *flags, struct error *err)
+{
+    AUTO(policy_layers_free) struct policy_layers layers = {.flags = flags};
+    AUTO_FREE char *user = path_join(state->config_dir, "policy.yaml");
+    struct sysinfo host = {0};
+
+    sysinfo(&host);
+    layers.host_memory = host.totalram * host.mem_unit;
+    layers.free_disk = usage_free_disk(state->dir);
+    TRY(load_file(project, state, POLICY_CEILING, true, &layers.ceiling, err));
+    TRY(load_file(project, state, user, true, &layers.user, err));
+    TRY(load_workspace_file(project, state, &layers, err));
+    if (named)
+        TRY(load_file(project, state, named, false, &layers.named, err));
+    return policy_merge(&layers, &project->policy, err);
+}
+
+void project_report_policy(const struct project *project)
+{
+    STRV_EACH (line, &project->policy.in_vain)
+        say("%s", line);
+    if (project->policy.wants_trust)
+        say_more("read " POLICY_WORKSPACE_FILE ", and if you agree with it: berm trust");
+}
+
+void project_free(struct project *project)
+{
+    free(TAKE(project->cwd));
+    free(TAKE(project->workspace));
+    strv_free(&project->policy_files);
+    policy_free(&project->policy);
+}

@@ -1,0 +1,34 @@
+/* Which workspace a command is about, and the policy that holds there. */
+#pragma once
+
+#include "policy/policy.h"
+#include "sandbox/state.h"
+
+struct project {
+    char *cwd;
+    char *workspace;          /* free of links */
+    struct strv policy_files; /* each that was read */
+    struct policy policy;
+};
+
+#define AUTO_PROJECT AUTO(project_free) struct project
+
+/* `chosen` is --workspace. Without it, the top of the git work tree, else the current directory. */
+int project_find(struct project *project, const char *chosen, struct error *err);
+
+/* Refuses a workspace that is too wide to have been meant, unless it was `chosen`. */
+int project_check_workspace(const struct project *project, const struct state *state, bool chosen,
+                            struct error *err);
+
+/* `named` is --policy and `flags` the rest. Either may be NULL. */
+int project_load_policy(struct project *project, const struct state *state, const char *named,
+                        const struct policy_layer *flags, struct error *err);
+
+/* Reads and checks the workspace's berm.yaml. A missing one leaves ENOENT in `err`. */
+int project_read_file(const struct project *project, const struct state *state, struct buf *content,
+                      struct policy_layer *layer, struct error *err);
+
+/* Says what was asked for in vain. */
+void project_report_policy(const struct project *project);
+
+void project_free(struct project *project);

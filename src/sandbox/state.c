@@ -1,0 +1,171 @@
+#include "sandbox/state.h"
+
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define VERSION "1"
+#define TRUST_HEADER "berm trust 1\n"
+
+static char *find_home(void)
+{
+    const char *home = getenv("HOME");
+    const struct passwd *account = home && home[0] == '/' ? NULL : getpwuid(geteuid());
+
+    if (account)
+        home = account->pw_dir;
+    return home && home[0] == '/' ? path_absolute("/", home) : NULL;
+}
+
+static char *xdg_dir(const char *variable, const char *home, const char *fallback)
+{
+    const char *value = getenv(variable);
+    AUTO_FREE char *base = value && value[0] == '/' ? text_copy(value) : path_join(home, fallback);
+
+    return path_absolute(base, "berm");
+}
+
+static int make_dirs(const char *path)
+{
+    if (mkdir(path, 0700) == 0 || errno == EEXIST)
+        return 0;
+    AUTO_FREE char *parent = path_parent(path);
+    if (errno != ENOENT || make_dirs(parent) < 0)
+        return -1;
+    return mkdir(path, 0700) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+static int initialise(const struct state *state, struct error *err)
+{
+    AUTO_STRV names = {0};
+
+    dir_list(state->dir, SIZE_MAX, &names);
+    /* Another berm may be doing the same right now. */
+    if (file_exists(state->dir, "version"))
+        return 0;
+    STRV_EACH (name, &names) {
+        if (!text_starts(name, "version.") && !text_equal(name, "lost+found")) {
+            error_set(err, 0, "%s has other files in it, and is not berm's state directory",
+                      state->path);
+            return HINT(err, "point BERM_HOME at a new or empty directory");
+        }
+    }
+    if (fchmod(state->dir, 0700) < 0 ||
+        file_replace(state->dir, "version", VERSION "\n", strlen(VERSION "\n"), true) < 0)
+        return FAIL_ERRNO(err, "cannot set up %s", state->path);
+    return 0;
+}
+
+static int check(const struct state *state, struct error *err)
+{
+    AUTO_BUF version = {0};
+    struct stat st;
+
+    if (fstat(state->dir, &st) < 0 || st.st_uid != geteuid()) {
+        error_set(err, 0, "the state directory %s belongs to another user", state->path);
+        return HINT(err, "point BERM_HOME at a directory of your own");
+    }
+    if (file_read_beneath(state->dir, "version", 64, &version) < 0)
+        return errno == ENOENT ? initialise(state, err)
+                               : FAIL_ERRNO(err, "cannot read %s/version", state->path);
+    if (st.st_mode & 077) {
+        AUTO_FREE char *quoted = text_shell_word(state->path);
+
+        error_set(err, 0, "the state directory %s has mode %03o, which lets others in", state->path,
+                  st.st_mode & 0777);
+        return HINT(err, "if you trust what is in it: chmod 700 %s", quoted);
+    }
+    if (!text_equal(text_trim(version.data), VERSION))
+        return FAIL(err, "%s has format version %.20s, and this berm reads version " VERSION,
+                    state->path, version.data);
+    return 0;
+}
+
+int state_open(struct state *state, struct error *err)
+{
+    const char *chosen = getenv("BERM_HOME");
+
+    state->home = find_home();
+    if (!state->home)
+        return FAIL(err, "HOME is not set to an absolute path, and this user has no account");
+    if (chosen && *chosen && chosen[0] != '/')
+        return FAIL(err, "BERM_HOME must be an absolute path, and it is \"%s\"", chosen);
+    state->config_dir = xdg_dir("XDG_CONFIG_HOME", state->home, ".config");
+    state->named_path = chosen && *chosen ? path_absolute("/", chosen)
+                                          : xdg_dir("XDG_STATE_HOME", state->home, ".local/state");
+    state->dir = dir_open(state->named_path);
+    if (state->dir < 0 && errno == ENOENT && make_dirs(state->named_path) == 0)
+        state->dir = dir_open(state->named_path);
+    if (state->dir < 0) {
+        error_set(err, errno, "cannot open the state directory %s", state->named_path);
+        return HINT(err, "BERM_HOME sets another place for it");
+    }
+    state->path = path_resolve(state->named_path);
+    return check(state, err);
+}
+
+void state_close(struct state *state)
+{
+    fd_close(&state->dir);
+    free(state->path);
+    free(state->named_path);
+    free(state->home);
+    free(state->config_dir);
+    *state = (struct state)STATE_INIT;
+}
+
+int state_subdir(const struct state *state, const char *name, struct error *err)
+{
+    int dir = dir_make(state->dir, name, 0700);
+
+    return dir < 0 ? FAIL_ERRNO(err, "cannot open %s/%s", state->path, name) : dir;
+}
+
+char *state_key(const char *workspace)
+{
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+
+    for (; *workspace; workspace++)
+        hash = (hash ^ (unsigned char)*workspace) * 0x100000001b3;
+    return text_format("%016llx", (unsigned long long)hash);
+}
+
+/* The whole file is kept with its workspace's path, so nothing rests on the key being unique. */
+static void trust_record(const char *workspace, const struct buf *content, struct buf *record)
+{
+    buf_add_text(record, TRUST_HEADER);
+    buf_add(record, workspace, strlen(workspace) + 1);
+    buf_add(record, content->data, content->len);
+}
+
+bool state_trusts(const struct state *state, const char *workspace, const struct buf *content)
+{
+    AUTO_FREE char *key = state_key(workspace);
+    AUTO_FREE char *path = path_join("trust", key);
+    AUTO_BUF expected = {0};
+    AUTO_BUF stored = {0};
+
+    trust_record(workspace, content, &expected);
+    return file_read_beneath(state->dir, path, MIB, &stored) == 0 && buf_equal(&stored, &expected);
+}
+
+int state_set_trust(const struct state *state, const char *workspace, const struct buf *content,
+                    struct error *err)
+{
+    AUTO_FREE char *key = state_key(workspace);
+    AUTO_FD dir = state_subdir(state, "trust", err);
+    AUTO_BUF record = {0};
+
+    TRY(dir);
+    if (content)
+        trust_record(workspace, content, &record);
+    if (content ? file_replace(dir, key, record.data, record.len, true) < 0
+                : unlinkat(dir, key, 0) < 0 && errno != ENOENT)
+        return FAIL_ERRNO(err, "cannot record the trust");
+    return 0;
+}

@@ -1,0 +1,51 @@
+/*
+ * The state directory, which no sandbox can see. Format 1:
+ *
+ *   version           "1"
+ *   sandboxes/NAME/   see sandbox.h
+ *   applies/          a journal for each apply, see workspace/journal.h
+ *   unfinished        names the journal of an apply or undo that is under way
+ *   trust/            a copy of each trusted berm.yaml
+ *   surveys/          a cache, see workspace/survey.h
+ *   trash/            what is being removed
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#define STATE_SANDBOXES "sandboxes"
+#define STATE_APPLIES "applies"
+#define STATE_UNFINISHED "unfinished"
+#define STATE_SURVEYS "surveys"
+#define STATE_TRASH "trash"
+
+struct state {
+    int dir;
+    char *path;       /* free of links */
+    char *named_path; /* as the environment spells it; so are the next two */
+    char *home;
+    char *config_dir;
+};
+
+#define STATE_INIT                                                                                 \
+    {                                                                                              \
+        .dir = -1                                                                                  \
+    }
+#define AUTO_STATE AUTO(state_close) struct state
+
+/* Opens it, making it on first use, and checks its owner, mode and version. */
+int state_open(struct state *state, struct error *err);
+void state_close(struct state *state);
+
+int state_subdir(const struct state *state, const char *name, struct error *err);
+
+/* A file name that stands for a workspace. */
+char *state_key(const char *workspace);
+
+/* Whether `content` is what the user trusted as the workspace's berm.yaml. */
+bool state_trusts(const struct state *state, const char *workspace, const struct buf *content);
+
+/* NULL takes the trust back. */
+int state_set_trust(const struct state *state, const char *workspace, const struct buf *content,
+                    struct error *err);

@@ -1,0 +1,301 @@
+#include "sandbox/supervisor.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "base/dir.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "sandbox/control.h"
+#include "sandbox/upkeep.h"
+
+/* A command that is over sooner than this never pays for a record of the whole workspace. */
+#define CAPTURE_DELAY (100 * NS_PER_MS)
+#define FLUSH_PERIOD (30 * NS_PER_SECOND)
+
+/* Between SIGTERM and SIGKILL at the time limit, and for init to kill the rest. */
+#define GRACE NS_PER_SECOND
+
+/* How much of a discarded sandbox is removed before its owner hears that it has ended. */
+#define PROMPT_REMOVAL 64
+
+static uint64_t capture_base(void *context)
+{
+    const struct supervisor *supervisor = context;
+    const struct capture *capture = &supervisor->task->capture;
+    AUTO_FREE char *key = state_key(supervisor->sandbox->workspace);
+    struct error ignored;
+    AUTO_FD cache = state_subdir(supervisor->sandbox->state, STATE_SURVEYS, &ignored);
+
+    if (nice(10) < 0)
+        errno = 0;
+    capture_all(capture, &ignored);
+    return survey_renew(capture->workspace, cache, key);
+}
+
+static uint64_t count_disk(void *context)
+{
+    struct error ignored;
+
+    /* A directory with mode 0 must not hide what is in it. Mapping ids needs the first call. */
+    prctl(PR_SET_DUMPABLE, 1, 0, 0, 0);
+    process_override_modes(&ignored);
+    return watchdog_count_disk(((const struct supervisor *)context)->sandbox);
+}
+
+static uint64_t flush_layer(void *context)
+{
+    const struct supervisor *supervisor = context;
+
+    return upkeep_flush(supervisor->sandbox, supervisor->flushed_to) == 0;
+}
+
+static void start_chore(struct supervisor *supervisor, size_t which, chore_work *work)
+{
+    const struct capture *capture = &supervisor->task->capture;
+    const int keep[] = {supervisor->sandbox->dir, supervisor->sandbox->state->dir, capture->dir,
+                        capture->workspace};
+
+    chore_start(&supervisor->chores[which], work, supervisor, keep, COUNT(keep));
+}
+
+static void finish_chore(struct supervisor *supervisor, size_t which)
+{
+    uint64_t answer = chore_finish(&supervisor->chores[which]);
+
+    if (which == CHORE_DISK)
+        watchdog_disk_counted(&supervisor->watchdog, answer);
+    if (which == CHORE_CAPTURE && answer > 0 && answer != UINT64_MAX && !supervisor->sandbox->copy)
+        strv_add(&supervisor->watchdog.notices,
+                 "the workspace has new files of another owner or group; "
+                 "they can be changed from the next run on");
+}
+
+static void follow_watchdog(struct supervisor *supervisor, int64_t now)
+{
+    struct watchdog *watchdog = &supervisor->watchdog;
+    bool freeze = watchdog->throttled && watchdog->status == 0;
+
+    if (watchdog->wants_disk_count) {
+        watchdog->wants_disk_count = false;
+        start_chore(supervisor, CHORE_DISK, count_disk);
+        if (supervisor->chores[CHORE_DISK].pid == 0)
+            finish_chore(supervisor, CHORE_DISK);
+    }
+    if (freeze != supervisor->frozen)
+        supervisor_tell_init(supervisor, freeze ? MSG_FREEZE : MSG_THAW, 0);
+    supervisor->frozen = freeze;
+    if (watchdog->status == EXIT_TIME_LIMIT && supervisor->end_due == INT64_MAX) {
+        supervisor_tell_init(supervisor, MSG_SIGNAL_ALL, SIGTERM);
+        supervisor->end_due = now + GRACE;
+    } else if (watchdog->status == EXIT_KILLED) {
+        supervisor->end_due = 0;
+    }
+    supervisor_pass_notices(supervisor);
+}
+
+/* Does what has come due, and returns how many milliseconds it is until something else does. */
+static int keep_time(struct supervisor *supervisor)
+{
+    int64_t now = clock_steady();
+
+    if (now >= supervisor->watchdog.next_look)
+        watchdog_look(&supervisor->watchdog, &supervisor->jail, false);
+    follow_watchdog(supervisor, now);
+    if (now >= supervisor->capture_due) {
+        supervisor->capture_due = INT64_MAX;
+        start_chore(supervisor, CHORE_CAPTURE, capture_base);
+    }
+    if (now >= supervisor->flush_due) {
+        int64_t wall = clock_wall();
+        bool idle = supervisor->chores[CHORE_FLUSH].pid == 0;
+
+        supervisor->flush_due = now + FLUSH_PERIOD;
+        start_chore(supervisor, CHORE_FLUSH, flush_layer);
+        supervisor->flushed_to = idle ? wall : supervisor->flushed_to;
+    }
+    int64_t next = LESSER(LESSER(supervisor->watchdog.next_look, supervisor->end_due),
+                          LESSER(supervisor->capture_due, supervisor->flush_due));
+    return (int)LESSER(GREATER(next - now, 0) / NS_PER_MS + (next > now), 60000);
+}
+
+static void serve(struct supervisor *supervisor)
+{
+    enum {
+        INIT,
+        TRAP,
+        LISTENER,
+        CHORES,
+        CLIENTS = CHORES + CHORE_COUNT
+    };
+    struct pollfd watched[CLIENTS + SUPERVISOR_CLIENTS];
+
+    while (!supervisor->init_lost && clock_steady() < supervisor->end_due) {
+        int timeout = keep_time(supervisor);
+
+        watched[INIT].fd = supervisor->jail.channel;
+        watched[TRAP].fd = supervisor->jail.listener;
+        watched[LISTENER].fd = supervisor->listener;
+        for (size_t i = 0; i < CHORE_COUNT; i++)
+            watched[CHORES + i].fd = supervisor->chores[i].answer;
+        for (size_t i = 0; i < SUPERVISOR_CLIENTS; i++)
+            watched[CLIENTS + i].fd = supervisor->clients[i].channel;
+        for (size_t i = 0; i < COUNT(watched); i++)
+            watched[i].events = POLLIN;
+        if (poll(watched, COUNT(watched), timeout) <= 0)
+            continue;
+
+        if (watched[TRAP].revents & POLLIN)
+            supervisor_serve_trap(supervisor);
+        if (watched[INIT].revents)
+            supervisor_serve_init(supervisor);
+        for (size_t i = 0; i < CHORE_COUNT; i++)
+            if (watched[CHORES + i].revents)
+                finish_chore(supervisor, i);
+        for (size_t i = 0; i < SUPERVISOR_CLIENTS; i++)
+            if (watched[CLIENTS + i].revents)
+                supervisor_serve_client(supervisor, &supervisor->clients[i]);
+        if (watched[LISTENER].revents && supervisor->end_due > 0)
+            supervisor_add_client(supervisor, control_accept(supervisor->listener));
+    }
+}
+
+/* Returns when no process is left but init. Asking init is quicker than tearing the jail down. */
+static void clear_jail(struct supervisor *supervisor)
+{
+    AUTO_MESSAGE answer = {0};
+    struct error ignored;
+
+    /* A directory that is half moved must be put together again first. */
+    while (supervisor->renames.count > 0 && !supervisor->init_lost &&
+           supervisor->watchdog.status == 0) {
+        struct pollfd watched[] = {{supervisor->jail.channel, POLLIN, 0},
+                                   {supervisor->jail.listener, POLLIN, 0}};
+
+        if (poll(watched, COUNT(watched), 5000) <= 0)
+            break;
+        while (supervisor->renames.count > 1)
+            strv_free(&supervisor->renames.items[--supervisor->renames.count].dirs);
+        (watched[0].revents ? supervisor_serve_init : supervisor_serve_trap)(supervisor);
+    }
+    supervisor_tell_init(supervisor, MSG_CLEAR, 0);
+    if (supervisor->init_lost || supervisor->watchdog.status == EXIT_KILLED ||
+        control_await(supervisor->jail.channel, MSG_CLEARED, GRACE / NS_PER_SECOND, &answer,
+                      &ignored) < 0)
+        supervisor->task->tier->end(&supervisor->jail);
+}
+
+static void last_look(struct supervisor *supervisor)
+{
+    struct watchdog *watchdog = &supervisor->watchdog;
+
+    for (size_t i = 0; i < CHORE_COUNT; i++)
+        chore_cancel(&supervisor->chores[i]);
+    if (watchdog->status == 0)
+        watchdog_look(watchdog, &supervisor->jail, true);
+    if (supervisor->init_lost && watchdog->status == 0) {
+        strv_add(&watchdog->notices, "the sandbox was killed from outside, or its init failed");
+        watchdog->status = EXIT_KILLED;
+    }
+    clear_jail(supervisor);
+    if (watchdog->wants_disk_count) {
+        start_chore(supervisor, CHORE_DISK, count_disk);
+        finish_chore(supervisor, CHORE_DISK);
+    }
+    supervisor_pass_notices(supervisor);
+}
+
+static void finish(struct supervisor *supervisor)
+{
+    struct sandbox *sandbox = supervisor->sandbox;
+    AUTO_MESSAGE ended = {.type = MSG_ENDED};
+    struct error ignored;
+
+    fd_close(&supervisor->listener);
+    last_look(supervisor);
+    bool untouched = !sandbox->copy && !supervisor->task->keep_base &&
+                     dir_is_empty(sandbox->dir, SANDBOX_WORKSPACE_LAYER) &&
+                     dir_is_empty(sandbox->dir, SANDBOX_GIT_LAYER);
+    bool kept =
+        !(untouched || supervisor->task->temporary) || sandbox_retire(sandbox, &ignored) < 0;
+    bool erased = !kept && sandbox_erase(sandbox, PROMPT_REMOVAL) == 0;
+    sandbox_unlock(sandbox, LOCK_RUNNING);
+    message_put_number(&ended, (uint64_t)supervisor->watchdog.status);
+    message_put_number(&ended, kept);
+    for (size_t i = 0; i < SUPERVISOR_CLIENTS; i++)
+        if (supervisor->clients[i].channel >= 0)
+            message_send(supervisor->clients[i].channel, &ended, &ignored);
+
+    /* Nobody waits for the rest. Unmounting can take long after a large `git status`. */
+    supervisor->task->tier->end(&supervisor->jail);
+    watchdog_free(&supervisor->watchdog);
+    sandbox_unlock(sandbox, LOCK_MOUNTED);
+    if (!kept && !erased)
+        sandbox_erase(sandbox, SIZE_MAX);
+    if (kept && supervisor->clients[0].channel < 0)
+        upkeep_flush_finally(sandbox);
+    upkeep_collect_when_due(sandbox->state);
+}
+
+static int start(struct supervisor *supervisor, struct error *err)
+{
+    const struct supervision *task = supervisor->task;
+    struct jail_cgroup join = {.unified = -1};
+
+    TRY(watchdog_prepare(&supervisor->watchdog, &task->layout->plan, err));
+    int result = watchdog_cgroup(&supervisor->watchdog, &join, err);
+    if (result == 0)
+        result = task->tier->start(&task->layout->plan, &join, &supervisor->jail, err);
+    for (size_t i = 0; i < join.tasks_count; i++)
+        fd_close(&join.tasks[i]);
+    TRY(result);
+    /* Not sooner: the jail's first process would inherit this, and could not map its ids. */
+    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
+        message_set_patience(supervisor->jail.channel, 5) < 0)
+        return FAIL_ERRNO(err, "the supervisor cannot protect itself");
+    if (task->layout->plan.trap_renames && supervisor->jail.listener < 0)
+        strv_add(&supervisor->watchdog.notices,
+                 "an outer sandbox has the seccomp listener, so renaming "
+                 "a directory of the workspace can fail with EXDEV");
+    supervisor_pass_notices(supervisor);
+    return message_send_number(supervisor->clients[0].channel, MSG_READY, 0, 0, err);
+}
+
+void supervisor_run(const struct supervision *supervision, int owner)
+{
+    struct sandbox *sandbox = supervision->layout->sandbox;
+    struct supervisor supervisor = {
+        .task = supervision,
+        .sandbox = sandbox,
+        .jail = JAIL_INIT,
+        .watchdog = {.policy = &supervision->layout->project->policy,
+                     .sandbox = sandbox,
+                     .cgroup = CGROUP_INIT},
+        .listener = supervision->listener,
+        .chores = {CHORE_INIT, CHORE_INIT, CHORE_INIT},
+        .end_due = INT64_MAX,
+    };
+    AUTO_MESSAGE failure = {.type = MSG_FAILED};
+    struct error err;
+
+    for (size_t i = 0; i < SUPERVISOR_CLIENTS; i++)
+        supervisor.clients[i].channel = -1;
+    supervisor_add_client(&supervisor, owner);
+    if (start(&supervisor, &err) < 0) {
+        supervision->tier->end(&supervisor.jail);
+        watchdog_free(&supervisor.watchdog);
+        message_put_error(&failure, &err);
+        message_put_number(&failure, supervisor.jail.branch_failed);
+        message_send(owner, &failure, &err);
+        return;
+    }
+    watchdog_start(&supervisor.watchdog);
+    supervisor.capture_due =
+        supervision->keep_base ? INT64_MAX : supervisor.watchdog.started + CAPTURE_DELAY;
+    supervisor.flush_due =
+        supervision->temporary ? INT64_MAX : supervisor.watchdog.started + FLUSH_PERIOD;
+    serve(&supervisor);
+    finish(&supervisor);
+}

@@ -1,0 +1,135 @@
+#include "sandbox/upkeep.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define SANDBOX_KEPT (7 * NS_PER_DAY)
+#define BACKUP_KEPT (30 * NS_PER_DAY)
+#define FLUSH_SINGLY_MAX 200
+
+char *upkeep_boot_id(void)
+{
+    AUTO_BUF id = {0};
+
+    if (file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &id) < 0)
+        return NULL;
+    return text_copy(text_trim(id.data));
+}
+
+struct flush {
+    int64_t since;
+    size_t count;
+};
+
+static enum walk_step flush_entry(const struct walk_entry *entry, void *context)
+{
+    struct flush *flush = context;
+
+    if (entry->depth == 0 && S_ISDIR(entry->st.st_mode) &&
+        !text_equal(entry->name, SANDBOX_LAYER) && !text_equal(entry->name, SANDBOX_BASE))
+        return WALK_SKIP;
+    /* A second early, since the times of files come from a coarser clock. */
+    if ((!S_ISREG(entry->st.st_mode) && !S_ISDIR(entry->st.st_mode)) ||
+        clock_from_timespec(entry->st.st_ctim) < flush->since - NS_PER_SECOND)
+        return WALK_ON;
+    AUTO_FD fd = S_ISDIR(entry->st.st_mode) ? dir_open_beneath(entry->dir, entry->name)
+                                            : file_open_regular(entry->dir, entry->name);
+    return fd < 0 || ++flush->count > FLUSH_SINGLY_MAX || fsync(fd) < 0 ? WALK_FAIL : WALK_ON;
+}
+
+int upkeep_flush(const struct sandbox *sandbox, int64_t since)
+{
+    AUTO_FD dir = dir_open_beneath(sandbox->dir, "");
+    struct flush flush = {.since = since};
+
+    return dir_walk(dir, flush_entry, &flush) == 0 ? fsync(dir) : syncfs(dir);
+}
+
+void upkeep_flush_finally(const struct sandbox *sandbox)
+{
+    AUTO_FREE char *run = text_format("%lld", (long long)sandbox->started);
+
+    if (upkeep_flush(sandbox, 0) == 0)
+        file_replace(sandbox->dir, "synced", run, strlen(run), true);
+}
+
+bool upkeep_may_have_lost_data(const struct sandbox *sandbox)
+{
+    AUTO_FREE char *boot = upkeep_boot_id();
+    AUTO_FREE char *path = text_format("%s/synced", sandbox->path);
+    AUTO_BUF run = {0};
+
+    if (text_equal(boot, sandbox->boot))
+        return false;
+    file_read(AT_FDCWD, path, 64, &run);
+    return strtoll(buf_text(&run), NULL, 10) != sandbox->started;
+}
+
+static bool is_older(int dir, const char *name, int64_t age)
+{
+    struct stat st;
+
+    return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
+           clock_wall() - clock_from_timespec(st.st_mtim) >= age;
+}
+
+/* Returns how many entries of the directory `subdir` were that old. */
+static size_t remove_older(const struct state *state, const char *subdir, int64_t age, bool dry_run)
+{
+    AUTO_FD dir = dir_open_beneath(state->dir, subdir);
+    AUTO_STRV names = {0};
+    size_t count = 0;
+
+    dir_list(dir, SIZE_MAX, &names);
+    STRV_EACH (name, &names)
+        count += is_older(dir, name, age) && (dry_run || dir_remove(dir, name) == 0);
+    return count;
+}
+
+static bool is_due(const struct sandbox *sandbox, const struct collection *collection)
+{
+    /* A damaged one may hold work, or be of a later format, so only `discard` removes it. */
+    return !sandbox_is_pending(sandbox) && sandbox->standing != STANDING_DAMAGED &&
+           (collection->everything || clock_wall() - sandbox->saved >= SANDBOX_KEPT);
+}
+
+int upkeep_collect(const struct state *state, struct collection *collection, struct error *err)
+{
+    AUTO_SANDBOXES all = {0};
+
+    TRY(sandboxes_list(state, NULL, &all, err));
+    FOR_EACH (listed, &all) {
+        AUTO_SANDBOX sandbox = SANDBOX_INIT;
+
+        if (!is_due(listed, collection) || sandbox_open(state, listed->name, &sandbox, err) < 0 ||
+            sandbox_lock(&sandbox, LOCK_REVIEW, false) < 0 || sandbox_reload(&sandbox, err) < 0 ||
+            !is_due(&sandbox, collection))
+            continue;
+        if (!collection->dry_run)
+            TRY(sandbox_retire(&sandbox, err));
+        strv_add(&collection->sandboxes, sandbox.name);
+    }
+    /* The journal of an apply that has not finished is needed, however old it is. */
+    if (!file_exists(state->dir, STATE_UNFINISHED))
+        collection->backups = remove_older(state, STATE_APPLIES, BACKUP_KEPT, collection->dry_run);
+    remove_older(state, STATE_SURVEYS, collection->everything ? INT64_MIN : BACKUP_KEPT,
+                 collection->dry_run);
+    remove_older(state, STATE_TRASH, INT64_MIN, collection->dry_run);
+    return 0;
+}
+
+void upkeep_collect_when_due(const struct state *state)
+{
+    struct collection collection = {0};
+    struct error ignored;
+
+    /* The version file is as old as the last collection. */
+    if (is_older(state->dir, "version", NS_PER_DAY) &&
+        utimensat(state->dir, "version", NULL, 0) == 0)
+        upkeep_collect(state, &collection, &ignored);
+    strv_free(&collection.sandboxes);
+}

@@ -1,0 +1,78 @@
+/*
+ * What clients, the supervisor and init say to one another.
+ *
+ *     client ── control socket ── supervisor ── channel ── init
+ *
+ * Both links use the same messages. One about a command carries in `id` the number that the
+ * supervisor gave to the client that spawned it, so many commands can share the channel. The
+ * supervisor keeps one table of what clients may send and one of what init may, and trusts nothing
+ * in the second. Numbers are never reused, because a supervisor can outlive an upgrade of berm.
+ */
+#pragma once
+
+#include <sys/ioctl.h>
+#include <termios.h>
+
+#include "wire/message.h"
+
+/* The descriptor on which init finds its channel. */
+#define PROTOCOL_CHANNEL_FD 3
+
+enum message_type {
+    /* From a client, through the supervisor, to init. */
+    MSG_SPAWN = 1,      /* a spawn_request */
+    MSG_SIGNAL = 2,     /* number: the signal, for the command's process group */
+    MSG_FOREGROUND = 3, /* give the command its terminal, and let it go on */
+    MSG_FREEZE = 4,     /* stop every process; answered with MSG_DONE */
+    MSG_THAW = 5,       /* let those go on that MSG_FREEZE stopped */
+
+    /* From a client to the supervisor. */
+    MSG_VIEW = 20,    /* answered with MSG_DONE and a descriptor of the workspace as seen inside */
+    MSG_REFRESH = 21, /* forget what is cached of the host's files; answered with MSG_DONE */
+    MSG_END = 22,     /* end the sandbox; answered with MSG_ENDED */
+
+    /* From the supervisor to init. */
+    MSG_HOIST = 40, /* text: a directory that must become renamable; answered with MSG_HOISTED */
+    MSG_SIGNAL_ALL = 41, /* number: the signal, for every process */
+    MSG_CLEAR = 42,      /* kill and reap every process; answered with MSG_CLEARED */
+
+    /* From init to the supervisor. */
+    MSG_HOISTED = 60,
+    MSG_CLEARED = 61,
+
+    /* From init, through the supervisor, to a client. */
+    MSG_STARTED = 80, /* descriptor: the terminal's master side, if one was asked for */
+    MSG_STOPPED = 81, /* number: the signal that stopped the command */
+    MSG_EXITED = 82,  /* number: the exit status, or 128 plus the signal */
+    MSG_DONE = 83,
+    MSG_FAILED = 84, /* an error; for MSG_SPAWN its code is the exit status to report */
+
+    /* From the supervisor to a client. */
+    MSG_READY = 100,  /* the jail stands; also what the jail itself says, with its descriptors */
+    MSG_NOTICE = 101, /* an error, to be shown while all goes on */
+    MSG_ENDED = 102,  /* numbers: the status that a limit imposes or 0; whether changes were kept */
+};
+
+struct spawn_request {
+    struct strv argv;
+    struct strv env;
+    char *dir;
+    /* Without a descriptor, a stream is the terminal if `on_terminal` says so, else /dev/null. */
+    int stdio[3];
+    bool on_terminal[3];
+    bool terminal;
+    bool foreground; /* else the command stops on first using the terminal, until MSG_FOREGROUND */
+    struct termios modes;
+    struct winsize size;
+    uint64_t ignored_signals; /* bit N-1 for signal N, as under nohup */
+};
+
+#define SPAWN_REQUEST_INIT                                                                         \
+    {                                                                                              \
+        .stdio = { -1, -1, -1 }                                                                    \
+    }
+#define AUTO_SPAWN_REQUEST AUTO(spawn_request_free) struct spawn_request
+
+void spawn_request_encode(const struct spawn_request *request, struct message *message);
+int spawn_request_decode(struct message *message, struct spawn_request *request, struct error *err);
+void spawn_request_free(struct spawn_request *request);

@@ -1,0 +1,34 @@
+/* Which paths would run on the host later, so that apply holds them back. */
+#pragma once
+
+#include "base/buf.h"
+#include "workspace/identity.h"
+
+struct protection {
+    const char *top;
+    struct strv patterns; /* beyond the built-in ones */
+};
+
+#define AUTO_PROTECTION AUTO(protection_free) struct protection
+
+/*
+ * Besides `patterns`, it protects what the host's configuration leads to within the workspace: the
+ * hooks directory, included git configuration, and the targets of links among protected files.
+ */
+void protection_init(struct protection *protection, const struct repo *repo,
+                     const struct git_settings *git, const struct strv *patterns);
+
+bool protection_covers(const struct protection *protection, const char *path);
+
+/* Whether a link leads out of the workspace or to a protected path, or stands in for its parent. */
+bool protection_covers_link(const struct protection *protection, const char *path,
+                            const char *target);
+
+/* Whether a file of this name can hold a script that a package manager runs on installing. */
+bool protection_may_install(const char *path);
+
+/* Whether going from `before` to `after` changes such a script. */
+bool protection_changes_install(const char *path, const struct buf *before,
+                                const struct buf *after);
+
+void protection_free(struct protection *protection);

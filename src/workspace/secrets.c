@@ -1,0 +1,201 @@
+#include "workspace/secrets.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/glob.h"
+#include "base/path.h"
+#include "base/text.h"
+
+bool secrets_is_env_file(const char *name)
+{
+    static const char *const examples[] = {"example", "examples", "sample",   "template", "tmpl",
+                                           "tpl",     "dist",     "defaults", "schema",   NULL};
+    AUTO_STRV parts = {0};
+
+    if (!text_equal(name, ".env") && !text_starts(name, ".env."))
+        return false;
+    strv_split(&parts, name, ".");
+    STRV_EACH (part, &parts)
+        if (words_have(examples, part))
+            return false;
+    return true;
+}
+
+bool secrets_is_likely(const char *name)
+{
+    static const char *const patterns[] = {"*.pem",
+                                           "*.key",
+                                           "*.p12",
+                                           "*.pfx",
+                                           "*.jks",
+                                           "*.keystore",
+                                           "id_rsa",
+                                           "id_ecdsa",
+                                           "id_ed25519",
+                                           ".netrc",
+                                           ".pgpass",
+                                           ".pypirc",
+                                           ".git-credentials",
+                                           "credentials",
+                                           "credentials.json",
+                                           "service-account*.json",
+                                           "secrets.y*ml",
+                                           "secrets.json",
+                                           "secrets.toml",
+                                           "*.tfstate",
+                                           "*.tfvars",
+                                           "kubeconfig",
+                                           ".dev.vars"};
+
+    for (size_t i = 0; i < COUNT(patterns); i++)
+        if (glob_match(patterns[i], name, 0))
+            return true;
+    return secrets_is_env_file(name);
+}
+
+/* Git directories nest below modules/ and worktrees/. A submodule's name can have slashes. */
+static void find_git_configs(int dir, const char *path, unsigned depth, struct strv *paths)
+{
+    bool is_git_dir = file_exists(dir, "HEAD");
+    AUTO_STRV names = {0};
+
+    if (is_git_dir)
+        strv_add_words(&names, WORDS("config", "config.worktree", "modules", "worktrees"));
+    else
+        dir_list(dir, SIZE_MAX, &names);
+    STRV_EACH (name, &names) {
+        AUTO_FREE char *child_path = path_join(path, name);
+        AUTO_FD child = dir_open_beneath(dir, name);
+
+        if (child >= 0 && depth < 32)
+            find_git_configs(child, child_path, depth + 1, paths);
+        else if (is_git_dir && errno != ENOENT)
+            strv_add(paths, child_path);
+    }
+}
+
+void secrets_find_configs(const struct repo *repo, struct strv *paths)
+{
+    AUTO_FREE char *npmrc = path_join(repo->top, ".npmrc");
+    AUTO_FREE char *dot_git = path_join(repo->top, ".git");
+    const char *git_dir = repo->common_dir ? repo->common_dir : dot_git;
+    AUTO_FD dir = dir_open(git_dir);
+
+    if (file_exists(AT_FDCWD, npmrc))
+        strv_add(paths, npmrc);
+    if (dir >= 0)
+        find_git_configs(dir, git_dir, 0, paths);
+}
+
+/* Copies a line, leaving out the "user:password@" or "token@" of each URL in it. */
+static void copy_without_userinfo(const char *line, struct buf *out)
+{
+    for (const char *scheme_end; (scheme_end = strstr(line, "://"));) {
+        const char *host = scheme_end + 3;
+        const char *at = memrchr(host, '@', strcspn(host, "/ \t\"'\r\n"));
+        bool is_ssh = scheme_end - line >= 3 && strncasecmp(scheme_end - 3, "ssh", 3) == 0;
+
+        buf_add(out, line, (size_t)(host - line));
+        /* With ssh, a name alone is the account, as in git@. */
+        line = at && (!is_ssh || memchr(host, ':', (size_t)(at - host))) ? at + 1 : host;
+    }
+    buf_add_text(out, line);
+}
+
+static bool names_a_secret(const char *line)
+{
+    static const char *const words[] = {
+        "token",  "passw",   "pass ",   "pass=", "secret", "extraheader",
+        "apikey", "api-key", "api_key", "_auth", "cookie"};
+    AUTO_FREE char *key = text_slice(line, strcspn(line, "=") + 1);
+
+    for (size_t i = 0; i < COUNT(words); i++)
+        if (strcasestr(key, words[i]))
+            return true;
+    return false;
+}
+
+static bool keeps_npm_line(const char *line)
+{
+    const char *equals = strchr(line, '=');
+
+    if (!equals)
+        return true;
+    AUTO_FREE char *copy = text_copy(line);
+    copy[equals - line] = '\0';
+    const char *key = text_trim(copy);
+    const char *value = equals + 1 + strspn(equals + 1, " \t\"'");
+    /* ${NPM_TOKEN} only says where the credential is. */
+    return text_starts(value, "${") ||
+           !(names_a_secret(line) || text_equal(key, "key") || text_equal(key, "otp"));
+}
+
+/* Keeps the section header that starts `line`, if any, and returns what follows it. */
+static const char *pass_git_header(const char *line, bool *in_credentials, struct buf *out)
+{
+    const char *start = line + strspn(line, " \t\xef\xbb\xbf");
+    const char *end = start;
+
+    if (*start != '[')
+        return line;
+    for (bool quoted = false; *end && (quoted || *end != ']'); end++) {
+        quoted ^= *end == '"';
+        end += *end == '\\' && end[1];
+    }
+    AUTO_FREE char *header = text_slice(line, (size_t)(end - line) + (*end != '\0'));
+    *in_credentials = strncasecmp(start + 1, "credential", strlen("credential")) == 0;
+    copy_without_userinfo(header, out);
+    return line + strlen(header);
+}
+
+/* One line with its ending. In git's files, a backslash carries it on to the next. */
+static char *next_line(const char **text, bool joins)
+{
+    const char *start = *text;
+    const char *end = start;
+
+    for (; *end && *end != '\n'; end++)
+        if (joins && *end == '\\' && end[1])
+            end += end[1] == '\r' && end[2] ? 2 : 1;
+    *text = end + (*end != '\0');
+    return text_slice(start, (size_t)(*text - start));
+}
+
+bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean)
+{
+    bool is_npm = !text_starts(path_name(path), "config");
+    bool in_credentials = false;
+
+    for (const char *rest = buf_text(text); *rest;) {
+        AUTO_FREE char *whole = next_line(&rest, !is_npm);
+        const char *line = is_npm ? whole : pass_git_header(whole, &in_credentials, clean);
+        /* A credential helper is often a line of shell with the password in it. */
+        bool secret = is_npm ? !keeps_npm_line(line)
+                             : strchr(line, '=') && (in_credentials || names_a_secret(line));
+
+        if (!secret)
+            copy_without_userinfo(line, clean);
+        else if (line != whole)
+            buf_add_char(clean, '\n');
+    }
+    return !buf_equal(text, clean);
+}
+
+bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir)
+{
+    if (!is_dir && secrets_is_env_file(path) && !strchr(path, '/') &&
+        !strv_has(&secrecy->revealed, path))
+        return true;
+    return strv_search(&secrecy->hidden, path) ||
+           glob_match_any(&secrecy->patterns, path, GLOB_AND_BELOW);
+}
+
+void secrecy_free(struct secrecy *secrecy)
+{
+    strv_free(&secrecy->hidden);
+    strv_free(&secrecy->patterns);
+    strv_free(&secrecy->revealed);
+    strv_free(&secrecy->scrubbed);
+}

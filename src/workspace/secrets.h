@@ -1,0 +1,31 @@
+/* Where a workspace keeps credentials, and how to show its files without them. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/strv.h"
+#include "workspace/repo.h"
+
+#define SECRETS_FILE_MAX ((size_t)16 << 20)
+
+/* Whether a name at the top of a workspace is ".env" or ".env.*", and not an example. */
+bool secrets_is_env_file(const char *name);
+
+/* Whether a file of this name, wherever it lies, is likely to hold a secret. */
+bool secrets_is_likely(const char *name);
+
+/* Adds the absolute paths of the files that secrets_scrub knows: .npmrc and git's configuration. */
+void secrets_find_configs(const struct repo *repo, struct strv *paths);
+
+/* Writes `text`, the content of the file at `path`, without its credentials. True if it had any. */
+bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean);
+
+/* What was kept from the sandbox. All paths are relative to the workspace. */
+struct secrecy {
+    struct strv hidden;   /* sorted */
+    struct strv patterns; /* from `hide` */
+    struct strv revealed; /* files named like .env that it was shown all the same */
+    struct strv scrubbed; /* shown without their credentials */
+};
+
+bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir);
+void secrecy_free(struct secrecy *secrecy);

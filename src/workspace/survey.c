@@ -1,0 +1,139 @@
+#include "workspace/survey.h"
+
+#include "base/dir.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "workspace/secrets.h"
+
+#define CACHE_VERSION 1
+#define SMALL_ENTRIES 400
+
+/* Foreign files are copied into memory at each launch, which is worth it only for a few. */
+#define FOREIGN_MAX 2000
+#define FOREIGN_BYTES_MAX (32 * MIB)
+
+struct tally {
+    struct survey *survey;
+    uid_t uid;
+    gid_t gid;
+    dev_t device;
+    size_t entries;
+    uint64_t foreign_bytes;
+};
+
+static enum walk_step note_entry(const struct walk_entry *entry, void *context)
+{
+    struct tally *tally = context;
+    struct survey *survey = tally->survey;
+
+    survey->large = ++tally->entries > SMALL_ENTRIES;
+    survey->sources +=
+        !text_starts(entry->path, ".git/") && !text_starts(entry->path, "node_modules/");
+    if (S_ISDIR(entry->st.st_mode) && entry->st.st_dev != tally->device)
+        return WALK_SKIP;
+    if (entry->st.st_uid == tally->uid && entry->st.st_gid == tally->gid)
+        return WALK_ON;
+    /* git never rewrites an object, so only the directories that take new ones matter. */
+    if (!S_ISDIR(entry->st.st_mode) && text_starts(entry->path, ".git/objects/"))
+        return WALK_ON;
+    tally->foreign_bytes += (uint64_t)entry->st.st_blocks * 512;
+    strv_add(&survey->foreign, entry->path);
+    if (survey->foreign.count <= FOREIGN_MAX && tally->foreign_bytes <= FOREIGN_BYTES_MAX)
+        return WALK_ON;
+    strv_free(&survey->foreign);
+    survey->mostly_foreign = true;
+    return WALK_STOP;
+}
+
+static int list_env_files(int workspace, struct survey *survey)
+{
+    AUTO_STRV names = {0};
+    struct stat st;
+
+    TRY(fstat(workspace, &st));
+    int64_t changed = clock_from_timespec(st.st_ctim);
+    if (changed == survey->top_changed)
+        return 0;
+    /* Within the clock's granularity, the directory could change again and keep its time. */
+    survey->top_changed = clock_wall() - changed > 2 * NS_PER_SECOND ? changed : 0;
+    strv_free(&survey->env_files);
+    TRY(dir_list(workspace, SIZE_MAX, &names));
+    STRV_EACH (name, &names) {
+        /* A directory called .env is a Python environment. */
+        if (secrets_is_env_file(name) &&
+            !(fstatat(workspace, name, &st, 0) == 0 && S_ISDIR(st.st_mode)))
+            strv_add(&survey->env_files, name);
+    }
+    return 0;
+}
+
+static bool load(int cache, const char *key, struct survey *survey)
+{
+    AUTO_JSON *object = NULL;
+    struct error ignored;
+
+    if (json_read_file(cache, key, CACHE_VERSION, &object, &ignored) < 0)
+        return false;
+    json_stored_list(object, "env_files", &survey->env_files);
+    json_stored_list(object, "foreign", &survey->foreign);
+    survey->top_changed = json_stored_number(object, "top_changed");
+    survey->sources = (size_t)json_stored_number(object, "sources");
+    survey->large = true;
+    return true;
+}
+
+static int take(int workspace, int cache, const char *key, struct survey *survey)
+{
+    struct tally tally = {.survey = survey, .uid = geteuid(), .gid = getegid()};
+    struct error ignored;
+    struct stat st;
+
+    TRY(fstat(workspace, &st));
+    TRY(list_env_files(workspace, survey));
+    tally.device = st.st_dev;
+    dir_walk(workspace, note_entry, &tally);
+    if (!survey->large || survey->mostly_foreign) {
+        unlinkat(cache, key, 0);
+        return 0;
+    }
+    AUTO_JSON *object = json_pack(
+        "{sisIsIsoso}", "version", CACHE_VERSION, "sources", (json_int_t)survey->sources,
+        "top_changed", (json_int_t)survey->top_changed, "env_files",
+        json_store_list(&survey->env_files), "foreign", json_store_list(&survey->foreign));
+    json_write_file(cache, key, object, false, &ignored);
+    return 0;
+}
+
+int survey_get(int workspace, int cache, const char *key, struct survey *survey, struct error *err)
+{
+    struct stat st;
+    /* A workspace that is foreign at its top has usually been made anew, so no cache is believed.
+     */
+    bool own = fstat(workspace, &st) == 0 && st.st_uid == geteuid() && st.st_gid == getegid();
+
+    if ((own && load(cache, key, survey) ? list_env_files(workspace, survey)
+                                         : take(workspace, cache, key, survey)) < 0)
+        return FAIL_ERRNO(err, "cannot list the workspace");
+    return 0;
+}
+
+size_t survey_renew(int workspace, int cache, const char *key)
+{
+    AUTO_SURVEY before = {0};
+    AUTO_SURVEY now = {0};
+
+    if (!load(cache, key, &before) || take(workspace, cache, key, &now) < 0)
+        return 0;
+    size_t added = now.mostly_foreign ? FOREIGN_MAX : 0;
+    strv_sort(&before.foreign);
+    STRV_EACH (path, &now.foreign)
+        added += !strv_search(&before.foreign, path);
+    return added;
+}
+
+void survey_free(struct survey *survey)
+{
+    strv_free(&survey->env_files);
+    strv_free(&survey->foreign);
+}
