@@ -158,7 +158,7 @@ static pid_t clone_namespaces(const struct jail_cgroup *cgroup, struct error *er
 
     if (cgroup && cgroup->unified >= 0) {
         args.flags |= CLONE_INTO_CGROUP;
-        args.cgroup = (uint64_t)cgroup->unified;
+        args.cgroup = (unsigned)cgroup->unified;
         pid = syscall(SYS_clone3, &args, sizeof(args));
     } else {
         pid = syscall(SYS_clone, NAMESPACES | SIGCHLD, NULL, NULL, NULL, NULL);

@@ -1,0 +1,171 @@
+"""A scratch home, state directory and git repository, and berm run against them."""
+
+import json
+import os
+import stat
+import subprocess
+import time
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parent.parent
+BUILD = TOP / os.environ.get("BERM_BUILD", "build")
+BERM = str(BUILD / "berm")
+SANITIZED = "sanitize" in BUILD.name
+PATIENCE = 120
+
+
+def wait_until(condition, what, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def snapshot(top, skip=(".git",)):
+    """Everything that a user would notice about a tree."""
+    found = {}
+    for root, dirs, files in os.walk(top):
+        dirs[:] = [name for name in dirs if name not in skip]
+        for name in dirs + [name for name in files if name not in skip]:
+            path = Path(root, name)
+            mode = path.lstat().st_mode
+            found[str(path.relative_to(top))] = (
+                ("link", os.readlink(path)) if stat.S_ISLNK(mode)
+                else ("file", stat.S_IMODE(mode), path.read_bytes()) if stat.S_ISREG(mode)
+                else ("dir" if stat.S_ISDIR(mode) else "special",))
+    return found
+
+
+def processes_with(text):
+    """The ids of the live processes whose command line has `text`."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if text.encode() in (entry / "cmdline").read_bytes().replace(b"\0", b" "):
+                found.append(int(entry.name))
+        except OSError:
+            pass
+    return found
+
+
+class Live:
+    """A sandbox with a shell in it that takes one command at a time."""
+
+    def __init__(self, world, *flags):
+        self.process = subprocess.Popen(
+            [BERM, "run", *map(str, flags), "--", "sh"], cwd=world.project, env=world.env,
+            text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self.do("true")
+
+    def do(self, script):
+        self.process.stdin.write(f"{script}\necho \"<done $?>\"\n")
+        self.process.stdin.flush()
+        output = ""
+        while "<done " not in (line := self.process.stdout.readline()):
+            assert line, self.process.stderr.read()
+            output += line
+        assert line.endswith("<done 0>\n"), f"{script}: {line}"
+        return output + line[:line.index("<done ")]
+
+    def supervisor(self):
+        pid = self.process.pid
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+
+    def end(self):
+        """Lets the shell exit, and returns what berm said."""
+        return self.process.communicate(timeout=PATIENCE)[1]
+
+
+class World:
+    def __init__(self, top):
+        self.top = top
+        self.home = top / "home"
+        self.project = self.home / "project"
+        self.state = self.home / ".local/state/berm"
+        self.lives = []
+        self.project.mkdir(parents=True)
+        report = f"log_path={top}/sanitizer"
+        self.env = {
+            "HOME": str(self.home), "USER": "tester", "LANG": "C.UTF-8", "TERM": "xterm",
+            "PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1",
+            "ASAN_OPTIONS": report, "UBSAN_OPTIONS": f"{report}:print_stacktrace=1",
+        }
+        (self.home / ".gitconfig").write_text(
+            "[user]\n\tname = Test User\n\temail = user@example.test\n"
+            "[init]\n\tdefaultBranch = main\n[protocol \"file\"]\n\tallow = always\n")
+        self.write({
+            "README.md": "A project.\n",
+            ".gitignore": "build/\n*.log\n.env\n",
+            "docs/guide.md": "How to use it.\n",
+            "src/lines.txt": "".join(f"line {number}\n" for number in range(1, 21)),
+        })
+        self.host("git init -q && git add -A && git commit -qm start")
+
+    def write(self, files, under=None):
+        for name, content in files.items():
+            path = (under or self.project) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+            if path.read_bytes().startswith(b"#!"):
+                path.chmod(0o755)
+
+    def read(self, name):
+        return (self.project / name).read_text()
+
+    def exists(self, name):
+        return os.path.lexists(self.project / name)
+
+    def execute(self, argv, status=0, cwd=None, env=None, **options):
+        """Runs a program, and checks its exit status unless that is None."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        if options.pop("text", True):
+            options.update(encoding="utf-8", errors="surrogateescape")
+        options.setdefault("stdout", subprocess.PIPE)
+        result = subprocess.run(
+            [str(word) for word in argv], cwd=cwd or self.project, stderr=subprocess.PIPE,
+            env={**self.env, **(env or {})}, timeout=PATIENCE, **options)
+        assert status in (None, result.returncode), (argv, result.stdout, result.stderr)
+        return result
+
+    def host(self, script, **options):
+        """Runs a shell script outside any sandbox, with berm as $BERM."""
+        options["env"] = {"BERM": BERM, **options.get("env", {})}
+        return self.execute(["sh", "-ec", script], **options).stdout
+
+    def berm(self, *args, **options):
+        return self.execute([BERM, *args], **options)
+
+    def run(self, script, *flags, **options):
+        """Runs a shell script in a sandbox."""
+        return self.berm("run", *flags, "--", "sh", "-ec", script, **options)
+
+    def python(self, program, *flags, **options):
+        return self.berm("run", *flags, "--", "/usr/bin/python3", "-c", program, **options)
+
+    def live(self, *flags):
+        self.lives.append(Live(self, *flags))
+        return self.lives[-1]
+
+    def json(self, *args, **options):
+        return json.loads(self.berm(*args, "--json", **options).stdout)
+
+    def changes(self, *args, **options):
+        """The diff as {path: change}, without ignored files."""
+        files = self.json("diff", *args, **options)["files"]
+        return {file["path"]: file["change"] for file in files if not file["ignored"]}
+
+    def protected(self):
+        return {file["path"] for file in self.json("diff")["files"] if file["protected"]}
+
+    def states(self):
+        return {entry["name"]: entry["state"] for entry in self.json("ls", "--all")}
+
+    def close(self):
+        for live in self.lives:
+            if live.process.returncode is None:
+                live.process.kill()
+                live.end()
+        reports = [path.read_text() for path in self.top.glob("sanitizer.*")]
+        assert not reports, "\n".join(reports)
