@@ -1,0 +1,50 @@
+"""Measures berm beside its peers, and prints Markdown. Run it through scripts/bench."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import build
+import contenders
+import machine
+import memory
+import processes
+import review
+import start
+import workspaces
+
+TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
+          "review": review.measure}
+
+
+def main(topics: list[str]) -> int:
+    if not set(topics) <= set(TOPICS):
+        print(f"Usage: scripts/bench [{' | '.join(TOPICS)}]...", file=sys.stderr)
+        return 2
+    if not contenders.BERM.exists():
+        print("bench: there is no build/berm; run `make bench`", file=sys.stderr)
+        return 1
+    # Whatever its settings say, no peer can then reach a host. All contenders share the namespace.
+    offline = processes.leave_network()
+    processes.adopt_orphans()
+    scratch = Path(tempfile.mkdtemp(prefix="bench."))
+    try:
+        workspaces.enter_home(scratch)
+        contenders.configure_peers(offline)
+        machine.describe()
+        for topic in topics or TOPICS:
+            TOPICS[topic]()
+    except processes.Failure as failure:
+        print(f"bench: {failure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        processes.kill_descendants()
+        processes.settle()
+        workspaces.remove(scratch)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
