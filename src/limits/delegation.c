@@ -1,14 +1,19 @@
 #include "limits/delegation.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/xattr.h>
 
 #include "base/dir.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "limits/cgroup.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
+#define STEP_ASIDE_ROUNDS 20
 
 /* The caller's cgroup for `controller`, which is "" for version 2. */
 static char *own_path(const char *controller)
@@ -64,23 +69,57 @@ static bool enable_controllers(int dir)
     return true;
 }
 
-/* A cgroup passes controllers down only while it has no processes, so berm's own move aside. */
+/* Returns -1 if the process has gone. */
+static long parent_of(long pid)
+{
+    AUTO_FREE char *path = text_format("/proc/%ld/status", pid);
+    AUTO_BUF text = {0};
+
+    if (file_read(AT_FDCWD, path, 64 * KIB, &text) < 0)
+        return -1;
+    return (long)kernel_field(buf_text(&text), "PPid:");
+}
+
+/* The process that the user started: a supervisor's parent, or else the caller. */
+static long first_process(void)
+{
+    AUTO_FREE char *path = text_format("/proc/%d/exe", getppid());
+    struct stat ours, theirs;
+
+    return stat("/proc/self/exe", &ours) == 0 && stat(path, &theirs) == 0 &&
+                   ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino
+               ? getppid()
+               : getpid();
+}
+
+static bool is_stranger(long pid, long first)
+{
+    long ancestor = pid;
+
+    while (ancestor > 0 && ancestor != first)
+        ancestor = parent_of(ancestor);
+    /* One that has ended since it was listed is in nobody's way. */
+    return ancestor != first && !(kill((pid_t)pid, 0) < 0 && errno == ESRCH);
+}
+
+/*
+ * A cgroup passes controllers down only while it has no processes, so berm's own move aside. They
+ * stay there: the last of them to exit cannot remove the cgroup that it is in.
+ */
 static bool step_aside(int dir)
 {
     AUTO_BUF text = {0};
     AUTO_STRV pids = {0};
+    long first = first_process();
 
     file_read(dir, "cgroup.procs", 64 * KIB, &text);
     strv_split(&pids, buf_text(&text), "\n");
-    STRV_EACH (pid, &pids) {
-        long number = strtol(pid, NULL, 10);
-
-        if (number != getpid() && number != getppid())
+    STRV_EACH (pid, &pids)
+        if (is_stranger(strtol(pid, NULL, 10), first))
             return false;
-    }
     AUTO_FD leaf = dir_make(dir, "supervisor", 0755);
     STRV_EACH (pid, &pids)
-        if (file_set(leaf, "cgroup.procs", pid) < 0)
+        if (file_set(leaf, "cgroup.procs", pid) < 0 && errno != ESRCH)
             return false;
     return true;
 }
@@ -89,9 +128,32 @@ static int use_own(void)
 {
     AUTO_FD own = open_own("");
 
-    if (own >= 0 && (enable_controllers(own) || (step_aside(own) && enable_controllers(own))))
-        return fd_take(&own);
+    /* The launcher runs git meanwhile, which may start after the list was read, or be exiting. */
+    for (int round = 0; own >= 0 && round < STEP_ASIDE_ROUNDS; round++) {
+        if (enable_controllers(own))
+            return fd_take(&own);
+        if (errno != EBUSY || !step_aside(own))
+            break;
+        if (round > 0)
+            usleep(5000);
+    }
     return -1;
+}
+
+/*
+ * Whether systemd decides which controllers `path` passes down. It would turn off those that none
+ * of its own units needs at its next reload, and so lift the limits of a running sandbox.
+ */
+static bool is_kept_by_systemd(const char *path)
+{
+    AUTO_FREE char *above = path_parent(path);
+    struct stat st, above_st;
+
+    if (!text_ends(path, ".slice") && !text_ends(path, ".scope") && !text_ends(path, ".service"))
+        return false;
+    /* Since version 251 it marks what it has delegated. Before, only a change of owner shows it. */
+    return getxattr(path, "user.delegate", NULL, 0) < 0 && stat(path, &st) == 0 &&
+           stat(above, &above_st) == 0 && st.st_uid == above_st.st_uid;
 }
 
 /* A sandbox beside the caller's cgroup would be free of the limits that someone put on that. */
@@ -109,11 +171,12 @@ static bool is_limited(const char *path)
     return false;
 }
 
-/* On a desktop, the terminal's cgroup has processes, and its parent is the user's too. */
+/* A shell's cgroup has processes, but the one above it may be the user's too. */
 static int use_parent(const char *own)
 {
-    AUTO_FREE char *path = text_format("%s/..", own);
-    AUTO_FD parent = geteuid() != 0 && access(path, W_OK) == 0 ? dir_open(path) : -1;
+    AUTO_FREE char *path = path_parent(own);
+    bool usable = geteuid() != 0 && access(path, W_OK) == 0 && !is_kept_by_systemd(path);
+    AUTO_FD parent = usable ? dir_open(path) : -1;
 
     return parent >= 0 && enable_controllers(parent) ? fd_take(&parent) : -1;
 }
@@ -154,8 +217,10 @@ int delegation_find_unified(void)
     if (!file_exists(AT_FDCWD, CGROUP_ROOT "/cgroup.controllers"))
         return -1;
     AUTO_FREE char *own = own_path("");
-    int dir = use_own();
-    if (dir >= 0 || !own || is_limited(own))
+    if (!own)
+        return -1;
+    int dir = is_kept_by_systemd(own) ? -1 : use_own();
+    if (dir >= 0 || is_limited(own))
         return dir;
     dir = use_parent(own);
     return dir >= 0 ? dir : use_new_scope();
