@@ -16,7 +16,7 @@ from workspaces import LARGE, SMALL, repository
 
 ROUNDS = 3
 TARGET_MIB = 2
-IDLE_SECONDS = 1.5
+IDLE_SECONDS = 1
 SLEEP = ["sleep", "60"]
 PEER = "bubblewrap with an overlay"
 
@@ -45,13 +45,25 @@ def await_sleeper(process: Process) -> int:
     raise Failure("it ended without running the command")
 
 
+def await_idleness() -> None:
+    """berm records a large workspace in the background, which takes longer on a busy machine."""
+    time.sleep(IDLE_SECONDS)
+    deadline = time.monotonic() + 30
+    quiet_looks = 0
+    while quiet_looks < 4 and time.monotonic() < deadline:
+        states = {read_proc(pid, "stat").rpartition(") ")[2][:1]
+                  for pid in descendants(os.getpid())}
+        quiet_looks = 0 if states & {"R", "D"} else quiet_looks + 1
+        time.sleep(0.05)
+
+
 def idle_pss(contender: Contender, workspace: Path, counts: set[int]) -> float:
     """Also adds the number of processes to `counts`."""
     with contender(workspace) as words:
         process = Process([*words, *SLEEP], workspace)
         sleeper = await_sleeper(process)
         try:
-            time.sleep(IDLE_SECONDS)
+            await_idleness()
             sizes = [size for pid in descendants(os.getpid())
                      if pid != sleeper and (size := pss_mib(pid))]
         finally:
@@ -63,7 +75,7 @@ def idle_pss(contender: Contender, workspace: Path, counts: set[int]) -> float:
 
 def measure() -> None:
     report.heading("Idle memory", "PSS summed over the tool's own processes, without the `sleep` "
-                   f"inside, after {IDLE_SECONDS} s. Medians of {ROUNDS} runs, in the {SMALL}-file "
+                   f"inside, once all are idle. Medians of {ROUNDS} runs, in the {SMALL}-file "
                    f"repository unless stated. Target: {TARGET_MIB} MiB.")
     small = repository(SMALL)
     cases: dict[str, tuple[Contender, Path]] = {

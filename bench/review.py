@@ -101,8 +101,8 @@ def measure() -> None:
                    f"change, taken as growth of at most {FLAT}×.")
     compare({size: partial(small_change, repository(size)) for size in (SMALL, LARGE)},
             GIT_DIFF, EDIT_ROUNDS, FLAT)
-    report.heading("Review of many new files", f"Medians of {BULK_ROUNDS} runs. `berm apply` "
-                   "syncs to disk and `cp -a` does not. Target: linear, taken as growth of at most "
-                   f"{LINEAR:.0f}×.")
+    report.heading("Review of many new files", "One file in ten has ten lines, and the rest are "
+                   f"empty. Medians of {BULK_ROUNDS} runs. `berm apply` syncs to disk and `cp -a` "
+                   f"does not. Target: linear, taken as growth of at most {LINEAR:.0f}×.")
     compare({count: partial(new_files, loose_files(count), count) for count in (FEW, MANY)},
             COPY, BULK_ROUNDS, LINEAR)

@@ -45,11 +45,14 @@ def remove(path: Path) -> None:
 
 
 def file_name(number: int) -> str:
-    """Twenty files to a directory, three directories deep."""
-    return f"d{number // 8000}/d{number // 400 % 20}/d{number // 20 % 20}/f{number}.txt"
+    """Fifty files to a directory, three directories deep."""
+    return f"d{number // 5000}/d{number // 500 % 10}/d{number // 50 % 10}/f{number}.txt"
 
 
 def file_text(number: int) -> str:
+    """Most are empty: under `discard`, freeing a block for each would take many minutes."""
+    if number >= SMALL and number % 10 != 0:
+        return ""
     return "".join(f"line {line} of file {number}\n" for line in range(10))
 
 
