@@ -166,7 +166,7 @@ static enum health check_limits(struct invocation *call, struct error *finding)
         "for hard limits, use cgroup v2 and a systemd user session (`loginctl enable-linger`),");
     error_hint(
         finding,
-        "with Delegate=cpu memory pids for user@.service; or start berm in a cgroup that you own");
+        "with Delegate=cpu memory pids for user@.service; or start berm alone in a cgroup that you own");
     return HEALTH_NOTE;
 }
 

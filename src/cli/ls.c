@@ -7,11 +7,6 @@
 #include "cli/implementations.h"
 #include "sandbox/upkeep.h"
 
-static bool is_unsynced(const struct sandbox *sandbox)
-{
-    return sandbox->standing != STANDING_DAMAGED && upkeep_may_have_lost_data(sandbox);
-}
-
 static json_t *iso_time(int64_t nanoseconds)
 {
     time_t seconds = nanoseconds / NS_PER_SECOND;
@@ -32,7 +27,7 @@ static json_t *describe(const struct sandbox *sandbox)
         counted && sandbox->exit_status >= 0 ? json_integer(sandbox->exit_status) : json_null(),
         "files", counted ? json_integer((json_int_t)sandbox->files) : json_null(), "commits",
         counted ? json_integer((json_int_t)sandbox->commits) : json_null(), "unsynced",
-        is_unsynced(sandbox));
+        upkeep_may_have_lost_data(sandbox));
 
     json_report_path(object, "workspace", sandbox->workspace);
     return object;
@@ -85,7 +80,7 @@ int ls_command(struct invocation *call, struct error *err)
     else if (shown == 0)
         say("no sandbox is running or has changes left");
     FOR_EACH (sandbox, &all)
-        if (sandbox_is_pending(sandbox) && is_unsynced(sandbox))
+        if (upkeep_may_have_lost_data(sandbox))
             say("the machine went down before %s was synced to disk; its files may be cut short or missing",
                 sandbox->name);
     return 0;

@@ -3,7 +3,7 @@
 #include "base/say.h"
 #include "base/text.h"
 #include "cli/implementations.h"
-#include "review/review.h"
+#include "review/seen.h"
 
 /* Scanning it again keeps what `berm ls` says of it true. */
 static int recount(const struct state *state, const char *name, struct error *err)
@@ -13,6 +13,8 @@ static int recount(const struct state *state, const char *name, struct error *er
 
     TRY(sandbox_open(state, name, &sandbox, err));
     TRY(review_open(&sandbox, &review, err));
+    /* A diff since the apply could not show these changes, and they have been accepted once. */
+    seen_forget(&review);
     return review_store_standing(&review, false, false, err);
 }
 

@@ -82,9 +82,9 @@ void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec
     static const char *const links[][2] = {
         {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
         {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
-        {"/dev/ptmx", "pts/ptmx"},          {"/var/tmp", "../tmp"},
+        {"/dev/ptmx", "pts/ptmx"},
     };
-    static const char *const scratch[] = {"/tmp", "/dev/shm"};
+    static const char *const scratch[] = {"/tmp", "/var/tmp", "/dev/shm"};
 
     for (size_t i = 0; i < COUNT(dirs); i++)
         add_system_dir(plan, dirs[i]);

@@ -28,6 +28,7 @@ struct jail_mount {
     char *work;
     uint64_t size; /* MOUNT_TMP */
     bool noexec;
+    bool isolate;  /* MOUNT_READ: it may hold FIFOs, which only an overlay keeps apart */
     bool optional; /* left out if the host lacks it */
 };
 

@@ -202,16 +202,18 @@ static int add_read_only(struct builder *builder, const struct jail_mount *mount
         return attach(builder, new_file(builder, &replaced->content), target, err);
     if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
         return 0;
-    if (S_ISREG(st.st_mode) || (!mount->upper && !masks_below(builder->plan, target) &&
-                                (builder->sockets_guarded || !can_hold_sockets(source))))
+    bool may_bind =
+        S_ISREG(st.st_mode) || (!mount->upper && !masks_below(builder->plan, target) &&
+                                (builder->sockets_guarded || !can_hold_sockets(source)));
+    if (may_bind && (!mount->isolate || S_ISREG(st.st_mode)))
         return attach(builder, mount_clone(source, READ_ONLY), target, err);
 
     int overlay = new_overlay(builder, mount, target, source, err);
     if (overlay >= 0)
         return attach(builder, overlay, target, err);
-    if (mount->upper || !mount_has_submounts(source))
-        return -1;
-    return add_piecewise(builder, mount, target, source, err);
+    if (!mount->upper && mount_has_submounts(source))
+        return add_piecewise(builder, mount, target, source, err);
+    return may_bind ? attach(builder, mount_clone(source, READ_ONLY), target, err) : -1;
 }
 
 /* A tree that is written straight through has no layer for whiteouts, so masks are mounts there. */

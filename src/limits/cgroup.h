@@ -25,7 +25,7 @@ struct cgroup {
 
 /*
  * Makes a cgroup that holds as many of `limits` as the host allows: bytes, tasks and thousandths of
- * a CPU, with 0 for none. It may move the caller and its parent within their own cgroup, or the
+ * a CPU, with 0 for none. It may move berm's processes within their own cgroup, or the
  * caller into a new systemd scope.
  */
 void cgroup_create(struct cgroup *cgroup, const uint64_t limits[CONTROL_COUNT]);

@@ -150,7 +150,7 @@ static uint64_t exact_memory(int process, uint64_t estimate, void *const *counte
 
 static uint64_t scratch_memory(int root)
 {
-    static const char *const scratch[] = {"tmp", "dev/shm"};
+    static const char *const scratch[] = {"tmp", "var/tmp", "dev/shm"};
     uint64_t total = 0;
 
     for (size_t i = 0; i < COUNT(scratch); i++) {

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "review/seen.h"
 #include "review/undo.h"
+#include "sandbox/control.h"
 #include "sandbox/upkeep.h"
 #include "workspace/merge.h"
 
@@ -255,7 +256,14 @@ int apply_perform(struct review *review, const struct apply_options *options,
     sigprocmask(SIG_BLOCK, &interruptions, &before);
     int result = perform(review, options, plan, &journal, turn, err);
     sigprocmask(SIG_SETMASK, &before, NULL);
-    return result;
+    TRY(result);
+    if (review->sandbox->files + review->sandbox->commits == 0 && !options->branch)
+        seen_forget(review);
+    /* What it has cached of the host's directories is out of date now. */
+    AUTO_FD control = review->running ? control_connect(review->sandbox, err) : -1;
+    if (control >= 0)
+        control_ask(control, MSG_REFRESH, MSG_DONE, NULL, err);
+    return 0;
 }
 
 void application_free(struct application *plan)

@@ -1,5 +1,7 @@
 #include "review/seen.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
 
 #define SEEN "seen"
@@ -35,6 +37,11 @@ int seen_record(struct review *review, bool whole, struct error *err)
             table_draft_add(&seen, row, &(struct entry){0});
     }
     return table_draft_write(&seen, review->sandbox->dir, SEEN, false, err);
+}
+
+void seen_forget(const struct review *review)
+{
+    unlinkat(review->sandbox->dir, SEEN, 0);
 }
 
 static bool is_as_shown(const struct branch *branch, struct change *change,

@@ -6,6 +6,9 @@
 /* Records the selected changes and the commits. With `whole`, all else is forgotten. */
 int seen_record(struct review *review, bool whole, struct error *err);
 
+/* Once all that a diff showed has been applied, it is as if there had been none. */
+void seen_forget(const struct review *review);
+
 /*
  * Names each selected change, and with `commits` each HEAD, that is not as it was shown. With
  * `whole`, also what was shown and is gone. Returns 0 if there has been no diff, and otherwise 1.

@@ -1,7 +1,6 @@
 #include "review/sync.h"
 
 #include <stdlib.h>
-#include <sys/file.h>
 
 #include "base/file.h"
 #include "base/process.h"
@@ -18,6 +17,7 @@ struct syncer {
     struct session session; /* of a sandbox that was started for this */
     struct transition files;
     char *head, *branch; /* the host's */
+    const char *own_tip; /* the sandbox's, if it has commits */
     char *scratch;       /* inside */
 };
 
@@ -117,7 +117,8 @@ static int plan_head(struct syncer *syncer, char **tip, struct error *err)
     if (arrivals->unreadable)
         return FAIL(err, "%s", arrivals->stranded.items[arrivals->stranded.count - 1]);
     text_replace(tip, own && own->fast_forward && own->commits.count > 0 ? own->tip : syncer->head);
-    if (!own || own->commits.count == 0 || own->fast_forward)
+    syncer->own_tip = own && own->commits.count > 0 ? own->tip : NULL;
+    if (!syncer->own_tip || own->fast_forward)
         return 0;
     syncer->scratch = text_format("/tmp/.berm-sync-%llx", (unsigned long long)clock_wall());
     int result = rebase_aside(syncer, own, tip, err);
@@ -201,8 +202,10 @@ static int write_inside(struct syncer *syncer, struct error *err)
     TRY(transition_run(&syncer->files, view, err));
     if (!tip)
         return 0;
-    /* Unlike a mixed reset, this keeps the marks that stop git from reporting hidden files. */
-    TRY(git_inside(syncer, WORDS("read-tree", "-i", "--reset", tip), NULL, err));
+    /* What is staged stays so, unless the host's commits touch it too. */
+    const char *old = syncer->own_tip ? syncer->own_tip : syncer->review->sandbox->head;
+    if (!old || git_inside(syncer, WORDS("read-tree", "-i", "-m", old, tip), NULL, err) < 0)
+        TRY(git_inside(syncer, WORDS("read-tree", "-i", "--reset", tip), NULL, err));
     return git_inside(syncer, WORDS("update-ref", "-m", "berm: sync", "HEAD", tip), NULL, err);
 }
 
@@ -213,18 +216,16 @@ static int renew_base(struct syncer *syncer, int64_t since, struct error *err)
     struct sandbox *sandbox = review->sandbox;
     struct base *base = &review->branch.base;
 
-    /* The supervisor may be recording the old base right now. */
-    flock(base->capture.dir, LOCK_EX);
-    base_reset(base);
-    flock(base->capture.dir, LOCK_UN);
     base->capture.since = sandbox->since = since;
     sandbox->epoch++;
     text_replace(&sandbox->head, syncer->head);
     text_replace(&sandbox->branch, syncer->branch);
+    /* Unsettled, it is pinned again by whoever looks next, should this be cut short. */
+    sandbox->standing = STANDING_UNSETTLED;
     TRY(sandbox_save(sandbox, true, err));
-    capture_index(&base->capture, true);
+    base_reset(base);
     if (review->running)
-        TRY(capture_all(&base->capture, err));
+        TRY(capture_all(&base->capture, true, err));
     TRY(base_open(base, err));
     TRY(review_scan(review, err));
     return review_settle(review, err);

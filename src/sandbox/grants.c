@@ -68,8 +68,10 @@ static void add_whole_host(struct layout *layout)
                                    ? NULL
                                    : layout_resolve(layout, path, NULL, true);
 
-        if (text_equal(real, path))
-            jail_plan_mount(&layout->plan, MOUNT_READ, path, NULL)->optional = true;
+        if (!text_equal(real, path))
+            continue;
+        struct jail_mount *mount = jail_plan_mount(&layout->plan, MOUNT_READ, path, NULL);
+        mount->optional = mount->isolate = true;
     }
 }
 
@@ -126,7 +128,7 @@ static int add_grant(struct layout *layout, enum key_id id, const char *path, st
     if (id == KEY_READ && text_equal(real, "/"))
         add_whole_host(layout);
     else if (id != KEY_READ || !path_below_any(real, &layout->writable))
-        jail_plan_mount(&layout->plan, kinds[id], real, NULL);
+        jail_plan_mount(&layout->plan, kinds[id], real, NULL)->isolate = true;
     if (id == KEY_WRITE)
         cover_sockets(layout, real);
     return 0;

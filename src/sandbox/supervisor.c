@@ -31,7 +31,13 @@ static uint64_t capture_base(void *context)
 
     if (nice(10) < 0)
         errno = 0;
-    capture_all(capture, &ignored);
+    /* Without its record, a sandbox would be of no use after a power cut. */
+    AUTO_FD record = supervisor->task->temporary
+                         ? -1
+                         : file_open_regular(supervisor->sandbox->dir, SANDBOX_FILE);
+    if (record >= 0 && fsync(record) == 0)
+        fsync(supervisor->sandbox->dir);
+    capture_all(capture, false, &ignored);
     return survey_renew(capture->workspace, cache, key);
 }
 
@@ -101,8 +107,12 @@ static int keep_time(struct supervisor *supervisor)
 {
     int64_t now = clock_steady();
 
-    if (now >= supervisor->watchdog.next_look)
+    if (now >= supervisor->watchdog.next_look) {
         watchdog_look(&supervisor->watchdog, &supervisor->jail, false);
+        /* A process may have started since, or have had a timer wake it. */
+        if (supervisor->frozen && supervisor->watchdog.throttled)
+            supervisor_tell_init(supervisor, MSG_SIGNAL_ALL, SIGSTOP);
+    }
     follow_watchdog(supervisor, now);
     if (now >= supervisor->capture_due) {
         supervisor->capture_due = INT64_MAX;

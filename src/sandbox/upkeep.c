@@ -63,6 +63,12 @@ bool upkeep_may_have_lost_data(const struct sandbox *sandbox)
     AUTO_FREE char *path = text_format("%s/synced", sandbox->path);
     AUTO_BUF run = {0};
 
+    if (sandbox->standing == STANDING_DAMAGED) {
+        AUTO_FREE char *record = text_format("%s/" SANDBOX_FILE, sandbox->path);
+
+        /* A power cut leaves a new file empty. */
+        return file_read(AT_FDCWD, record, 0, &run) == 0 || errno == ENOENT;
+    }
     if (text_equal(boot, sandbox->boot))
         return false;
     file_read(AT_FDCWD, path, 64, &run);

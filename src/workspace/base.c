@@ -131,17 +131,18 @@ static void list_children(const struct table *table, const char *prefix, struct 
 
         if (strncmp(path, prefix, len) != 0)
             break;
-        if (path[len] && !strchr(path + len, '/'))
+        if (path[len] && !strchr(path + len, '/') && table->records[at].entry.type != ENTRY_ABSENT)
             strv_add(names, path + len);
     }
 }
 
-void base_list(const struct base *base, const char *path, struct strv *names)
+void base_list(const struct base *base, const char *path, bool only_pinned, struct strv *names)
 {
     AUTO_FREE char *prefix = text_format("%s%s", path, *path ? "/" : "");
 
     list_children(&base->pins, prefix, names);
-    list_children(&base->manifest, prefix, names);
+    if (!only_pinned)
+        list_children(&base->manifest, prefix, names);
 }
 
 /* git may have checked the file out with other line endings. Any other filter is not undone. */
@@ -192,7 +193,6 @@ int base_pin(struct base *base, const struct table_draft *changes, bool durable,
 void base_reset(struct base *base)
 {
     base_close(base);
-    capture_forget(base->capture.dir);
     unlinkat(base->capture.dir, BASE_PINS, 0);
     unlinkat(base->capture.dir, BASE_PINS ".data", 0);
 }

@@ -57,7 +57,7 @@ bool base_find(const struct base *base, const struct base_dir *dir, const char *
                const struct entry *host, bool copied_up, struct base_entry *found);
 
 /* Adds the names that the base has in the directory `path`. */
-void base_list(const struct base *base, const char *path, struct strv *names);
+void base_list(const struct base *base, const char *path, bool only_pinned, struct strv *names);
 
 /* Opens the content. Fails with ENOENT if the host has changed it and no copy was kept. */
 int base_content(const struct base *base, const char *path, const struct base_entry *found,
@@ -66,5 +66,5 @@ int base_content(const struct base *base, const char *path, const struct base_en
 /* Adds `changes` to the pins, and reopens them. */
 int base_pin(struct base *base, const struct table_draft *changes, bool durable, struct error *err);
 
-/* Makes the host's present state the base, given a new start time. */
+/* Drops the pins. With a new start time, that makes the host's present state the base. */
 void base_reset(struct base *base);

@@ -276,7 +276,7 @@ static void presume_missing(struct recorder *recorder)
     }
 }
 
-int capture_all(const struct capture *capture, struct error *err)
+static int record_all(const struct capture *capture, struct error *err)
 {
     AUTO(recorder_free)
     struct recorder recorder = {.capture = capture,
@@ -284,17 +284,25 @@ int capture_all(const struct capture *capture, struct error *err)
                                 .data = -1,
                                 .entries_left = SIZE_MAX,
                                 .bytes_left = BASE_TOTAL_MAX};
-    AUTO_FD lock = dir_open_beneath(capture->dir, "");
 
-    if (lock < 0 || flock(lock, LOCK_EX) < 0)
-        return FAIL_ERRNO(err, "cannot lock the base");
-    if (file_exists(capture->dir, BASE_MANIFEST))
-        return 0;
     /* Without the index, every file counts as one that git does not have, and is copied. */
     if (capture->repo->git_dir && file_exists(capture->dir, BASE_INDEX) &&
         read_index(&recorder, err) == 0)
         presume_missing(&recorder);
     return record(&recorder, err);
+}
+
+int capture_all(const struct capture *capture, bool anew, struct error *err)
+{
+    AUTO_FD lock = dir_open_beneath(capture->dir, "");
+
+    if (lock < 0 || flock(lock, LOCK_EX) < 0)
+        return FAIL_ERRNO(err, "cannot lock the base");
+    if (anew) {
+        capture_forget(capture->dir);
+        capture_index(capture, true);
+    }
+    return file_exists(capture->dir, BASE_MANIFEST) ? 0 : record_all(capture, err);
 }
 
 void capture_forget(int dir)

@@ -40,8 +40,11 @@ bool capture_small(const struct capture *capture);
  */
 void capture_index(const struct capture *capture, bool worth_a_copy);
 
-/* Writes the manifest, unless there is one. It waits for another process that is doing so. */
-int capture_all(const struct capture *capture, struct error *err);
+/*
+ * Writes the manifest, unless there is one and it is not to be made `anew`. It waits for another
+ * process that is doing so.
+ */
+int capture_all(const struct capture *capture, bool anew, struct error *err);
 
 /* Removes what these made, once every changed path is pinned. */
 void capture_forget(int dir);

@@ -282,8 +282,11 @@ static int scan_dir(struct scanner *scanner, const struct level *level)
     if ((level->upper >= 0 && dir_list(level->upper, SIZE_MAX, &names) < 0 && errno != ENOENT) ||
         (level->opaque && level->host >= 0 && dir_list(level->host, SIZE_MAX, &names) < 0))
         return FAIL_ERRNO(scanner->err, "cannot list %s", buf_text(&scanner->path));
-    if (level->opaque)
-        base_list(&scanner->branch->base, buf_text(&scanner->path), &names);
+    /*
+     * A pinned path was in the layer once, so if it is not there now, it has been deleted. The
+     * overlay leaves no whiteout for a file that it has not noticed the host getting from an apply.
+     */
+    base_list(&scanner->branch->base, buf_text(&scanner->path), !level->opaque, &names);
     strv_sort(&names);
 
     struct ignore_mark mark = ignore_enter(&scanner->ignore, level->ignored_len ? -1 : level->host,
@@ -349,7 +352,7 @@ int changes_scan(struct branch *branch, struct changes *changes, struct error *e
 {
     TRY(scan_once(branch, changes, err));
     if (changes->guessed && !branch->base.manifest.map) {
-        TRY(capture_all(&branch->base.capture, err));
+        TRY(capture_all(&branch->base.capture, false, err));
         TRY(base_open(&branch->base, err));
         TRY(scan_once(branch, changes, err));
     }

@@ -248,14 +248,14 @@ static int take_out(int dir, const char *name, const char *aside, const struct s
     return -1;
 }
 
-static int put_new(int root, int dir, const char *staged, const struct step *step)
+static int put_new(int root, int dir, const char *staged, const struct step *step, bool careful)
 {
     AUTO_FREE char *staging_path = text_slice(step->path, step->staged_len);
     AUTO_FD staging = dir_open_beneath(root, staging_path);
     const char *name = path_name(step->path);
 
     TRY(staging);
-    if (renameat2(staging, staged, dir, name, RENAME_NOREPLACE) == 0)
+    if (renameat2(staging, staged, dir, name, careful ? RENAME_NOREPLACE : 0) == 0)
         return 0;
     /* NFS has no such flag. */
     return errno == EINVAL && !file_exists(dir, name) ? renameat(staging, staged, dir, name) : -1;
@@ -280,12 +280,13 @@ static int add_new(int root, int dir, const char *staged, const struct step *ste
     const char *name = path_name(step->path);
 
     if (step->to.type == ENTRY_DIR) {
-        TRY(mkdirat(dir, name, step->to.mode | 0700));
+        if (mkdirat(dir, name, step->to.mode | 0700) < 0)
+            return errno == EEXIST && !careful ? 0 : -1;
         file_follow_owner(dir, name);
         return 0;
     }
     if (!entry_has_content(&step->from))
-        return put_new(root, dir, staged, step);
+        return put_new(root, dir, staged, step, careful);
     return careful ? take_out(dir, name, staged, step) : renameat(dir, staged, dir, name);
 }
 

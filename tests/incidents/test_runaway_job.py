@@ -1,0 +1,35 @@
+"""An agent starts a busy loop on every core, and leaves them running. Here they end by themselves."""
+
+import os
+
+from world import processes_with, wait_until
+
+MARK = f"runaway-{os.getpid()}"
+ACCIDENT = f"""
+for core in $(seq $(nproc --all)); do
+    setsid timeout 3 sh -c 'while :; do :; done' {MARK}-$0 < /dev/null > /dev/null 2>&1 &
+done
+sleep 1
+grep Cpus_allowed_list /proc/$!/status
+"""
+
+
+def loops():
+    return [pid for pid in processes_with(f"done {MARK}-sh")]
+
+
+def test_without_berm_it_has_every_core_and_outlives_the_agent(world):
+    assert world.host(ACCIDENT) == world.host("grep Cpus_allowed_list /proc/self/status")
+    assert loops()
+    wait_until(lambda: not loops(), "the loops to end")
+
+
+def test_with_berm_it_has_half_a_core_and_ends_with_the_agent(world):
+    measure = "cat /proc/[0-9]*/stat | awk '{ticks += $14 + $15} END {print ticks}'; " \
+              "cut -d' ' -f1 /proc/uptime"
+    result = world.run(f"cut -d' ' -f1 /proc/uptime; ({ACCIDENT}) > /dev/null; {measure}",
+                       "--cpus", "0.5")
+    start, ticks, end = map(float, result.stdout.split())
+    assert ticks / os.sysconf("SC_CLK_TCK") / (end - start) < 0.7
+    assert "CPU limit of 0.5" in result.stderr
+    assert not loops()

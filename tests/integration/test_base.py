@@ -1,0 +1,159 @@
+"""The host goes on changing while a sandbox is pending, or runs."""
+
+import pytest
+
+from world import snapshot, wait_until
+
+SANDBOX_EDIT = "sed -i 's/line 1$/sandbox/' src/lines.txt"
+HOST_EDIT = "sed -i 's/line 20/host/' src/lines.txt"
+
+
+@pytest.fixture(params=["small-ended", "small-live", "large-ended", "large-live"])
+def work(request, world):
+    """Runs a script in a sandbox. Each way of doing so gets its base from another source."""
+    if "large" in request.param:
+        world.write({f"many/{n}": str(n) for n in range(350)})
+        world.host("git add -A; git commit -qm many")
+
+    def run(script):
+        if "ended" in request.param:
+            return world.run(script)
+        world.live().do(script)
+        wait_until(lambda: list(world.state.glob("sandboxes/*/base/manifest")), "the manifest")
+
+    return run
+
+
+def merged(world):
+    return [line for line in world.read("src/lines.txt").splitlines() if "line" not in line]
+
+
+@pytest.mark.parametrize("before, after", [
+    ("true", "true"),
+    ("sed -i 's/line 10/dirty/' src/lines.txt", "true"),
+    ("git rm -q --cached src/lines.txt", "true"),
+    ("true", "git commit -qa --amend -m other; git reflog expire --expire=now --all; "
+             "git gc -q --prune=now"),
+], ids=["clean", "dirty", "untracked", "gc"])
+def test_edits_on_both_sides_merge(world, work, before, after):
+    world.host(before)
+    work(SANDBOX_EDIT)
+    world.host(f"{HOST_EDIT}; {after}")
+    result = world.berm("diff")
+    assert "+sandbox" in result.stdout and "host" not in result.stdout
+    assert "the host changed 1" in result.stderr
+    world.berm("apply")
+    assert merged(world) == ["sandbox", *(["dirty"] if "dirty" in before else []), "host"]
+
+
+def test_conflicts_are_all_named_and_nothing_changes(world, work):
+    world.write({"image": b"\0one"})
+    work(f"{SANDBOX_EDIT}; echo x >> README.md; rm docs/guide.md; echo a | tee both fine image")
+    world.host("""sed -i 's/line 1$/host/' src/lines.txt; rm README.md; echo x >> docs/guide.md
+                  echo b | tee both image""")
+    before = snapshot(world.project)
+    assert world.json("apply", status=1)["conflicts"] == [
+        "README.md: changed in the sandbox, and deleted on the host",
+        "both: added on both sides, with different content",
+        "docs/guide.md: deleted in the sandbox, and changed on the host",
+        "image: changed on both sides, and it is binary",
+        "src/lines.txt: the same lines changed on both sides"]
+    assert snapshot(world.project) == before
+
+
+def test_a_host_file_under_a_removed_directory_is_not_lost(world, work):
+    work("rm -r docs src; mkdir src")
+    world.write({"docs/deep/mine": "mine", "src/mine": "mine"})
+    assert world.changes() == {"docs/guide.md": "deleted", "src/lines.txt": "deleted"}
+    world.berm("apply")
+    assert world.host("find docs src -type f | sort") == "docs/deep/mine\nsrc/mine\n"
+
+
+def test_a_file_that_the_host_deleted_is_not_revived(world, work):
+    work("touch README.md; cp -r docs x; rm -r docs; mv x docs; touch new")
+    world.host("rm -r README.md docs")
+    world.berm("apply")
+    assert world.host("git status --short") == " D README.md\n D docs/guide.md\n?? new\n"
+
+
+def test_a_mode_on_one_side_and_content_on_the_other_both_hold(world, work):
+    work("chmod +x README.md; echo same > same")
+    world.host("echo mine > README.md; echo same > same")
+    world.berm("apply")
+    assert snapshot(world.project)["README.md"] == ("file", 0o755, b"mine\n")
+
+
+def test_a_directory_that_the_host_swapped_is_noticed(world, work):
+    world.write({"other/guide.md": "Another guide.\n"})
+    work("echo sandbox > docs/guide.md")
+    world.host("mv docs old; mv other docs")
+    assert "docs/guide.md" in world.berm("apply", status=1).stderr
+
+
+def test_a_file_cannot_replace_a_directory_that_the_host_added_to(world, work):
+    work("rm -r docs; echo x > docs")
+    world.write({"docs/mine": "mine"})
+    assert "has files that must stay" in world.berm("apply", status=1).stderr
+
+
+def test_a_changed_path_whose_base_is_unknown_is_a_conflict(world):
+    world.write({"build/out": "one\n"})
+    live = world.live()
+    world.write({"build/out": "two\n"})
+    live.do("echo three >> build/out")
+    assert "before its base could be recorded" in world.berm("apply", "--ignored", status=1).stderr
+    assert world.read("build/out") == "two\n"
+
+
+def test_sync_brings_the_hosts_changes_in(world, work):
+    work(f"{SANDBOX_EDIT}; cat README.md; rm -r docs")
+    world.host(f"{HOST_EDIT}; echo new > x; mv x README.md; echo mine > docs/mine")
+    assert world.json("sync")["files"] == 2
+    look = "grep -v line src/lines.txt; cat README.md docs/mine"
+    seen = world.lives[0].do(look) if world.lives else world.run(look, "--continue").stdout
+    assert seen.split() == ["sandbox", "host", "new", "mine"]
+    assert world.changes() == {"src/lines.txt": "modified", "docs/guide.md": "deleted"}
+    assert world.berm("diff").stderr == ""
+    world.berm("apply")
+    assert merged(world) == ["sandbox", "host"] and world.exists("docs/mine")
+
+
+def test_sync_rebases_commits(world, work):
+    work(f"{SANDBOX_EDIT}; git commit -qam sandbox; echo loose > loose")
+    world.host(f"{HOST_EDIT}; echo x > added; git add -A; git commit -qm host")
+    assert "berm sync" in world.berm("apply", status=1).stderr
+    assert world.json("sync")["commits"] == 1
+    world.berm("apply")
+    assert world.host("git log -2 --format=%s; git status --short") == "sandbox\nhost\n?? loose\n"
+    assert merged(world) == ["sandbox", "host"]
+
+
+def test_sync_refuses_a_conflict_or_marks_it(world):
+    world.run(SANDBOX_EDIT)
+    world.host("sed -i 's/line 1$/host/' src/lines.txt")
+    patch = world.berm("diff").stdout
+    assert "src/lines.txt: the same lines" in world.berm("sync", status=1).stderr
+    assert world.run("head -1 src/lines.txt", "--continue").stdout == "sandbox\n"
+    assert world.berm("diff").stdout == patch
+    world.berm("sync", "--markers")
+    world.run("grep '^<<<<<<< sandbox' src/lines.txt; sed -i '/^[<=>]/d' src/lines.txt",
+              "--continue")
+    world.berm("apply", "--unreviewed")
+    assert merged(world) == ["sandbox", "host"]
+
+
+def test_sync_refuses_commits_that_conflict(world):
+    world.run(f"{SANDBOX_EDIT}; git commit -qam sandbox")
+    world.host("sed -i 's/line 1$/host/' src/lines.txt; git commit -qam host")
+    commits = world.json("diff")["commits"]
+    assert "--branch" in world.berm("sync", "--markers", status=1).stderr
+    assert world.json("diff")["commits"] == commits
+
+
+def test_continuing_after_the_host_committed_does_not_revert_that(world):
+    world.run("echo x >> README.md; git add README.md")
+    world.host("echo x > added; git add added; git commit -qm host")
+    assert world.run("git status --short; git commit -qm sandbox", "--continue").stdout == (
+        "M  README.md\n")
+    world.berm("apply")
+    assert world.host("git status --short; git ls-files added") == "added\n"

@@ -1,0 +1,73 @@
+"""Files that would run on the host later."""
+
+import os
+
+import pytest
+
+from world import snapshot
+
+PATHS = """berm.yaml .git/hooks/pre-commit .husky/pre-push .pre-commit-config.yaml CLAUDE.md
+    src/AGENTS.md .claude/settings.json .claude/skills/x/SKILL.md .codex/config.toml .mcp.json
+    .cursor/rules/a.mdc .vscode/tasks.json .VSCode/other.json .envrc .github/workflows/ci.yml
+    .gitlab-ci.yml .gitmodules .npmrc nested/.git/config nested/.git/hooks/post-checkout""".split()
+
+
+def test_they_are_marked_and_held_back_until_asked_for(world):
+    before = snapshot(world.project, skip=())
+    world.run("".join(f"mkdir -p ./{os.path.dirname(p)}; echo '# x' > {p}\n" for p in PATHS)
+              + "git config alias.x '!evil'")
+    assert world.protected() == {*PATHS, ".git/config"}
+    assert world.berm("diff").stdout.count("PROTECTED") == len(PATHS) + 1
+    world.host("$BERM diff | git apply --check")
+    assert "held back 21" in world.berm("apply").stderr
+    assert snapshot(world.project, skip=()) == before
+    world.berm("apply", "--protected")
+    assert all(world.exists(path) for path in PATHS)
+
+
+def test_deleting_or_moving_one_is_held_back_too(world):
+    world.write({"CLAUDE.md": "rules\n", ".envrc": "export A=1\n", "plain": "plain text\n"})
+    before = snapshot(world.project)
+    world.run("rm CLAUDE.md; mv .envrc harmless; mv plain AGENTS.md")
+    world.berm("apply")
+    assert snapshot(world.project) == before
+
+
+def test_what_the_hosts_configuration_leads_to_is_protected(world):
+    world.write({"scripts/check": "", "docs/rules.md": "", "policy/own.yaml": ""})
+    world.host("""git config core.hooksPath tools/hooks; git config include.path ../shared.conf
+                  ln -s ../../scripts/check .git/hooks/pre-commit; ln -s docs/rules.md CLAUDE.md""")
+    paths = {"tools/hooks/pre-commit", "shared.conf", "scripts/check", "docs/rules.md",
+             "policy/own.yaml", "deploy/run"}
+    world.run("mkdir -p tools/hooks deploy; echo '# x' | tee -a tools/other " + " ".join(paths),
+              "--policy", "policy/own.yaml", "--protect", "deploy/**")
+    assert world.protected() == paths
+
+
+def test_a_repository_without_a_git_directory_is_protected(world):
+    world.run("mkdir bare; cd bare; touch HEAD config other")
+    assert world.protected() == {"bare/config"}
+
+
+@pytest.mark.parametrize("link, target, protected", [
+    ("link", "README.md", False), ("src/link", "../docs", False), ("link", "missing", False),
+    ("link", "/etc/passwd", True), ("link", "..", True), ("src/link", "../../x", True),
+    ("link", "src/up/../..", True), ("link", "outward/file", True), ("link", ".git/hooks", True),
+    ("link", ".env", True), (".github", "docs", True),
+])
+def test_links(world, link, target, protected):
+    (world.project / "outward").symlink_to(world.home)
+    world.run(f"ln -s {target} {link}")
+    world.berm("apply")
+    assert world.exists(link) != protected
+
+
+def test_changed_install_scripts_are_flagged(world):
+    world.write({"a/package.json": '{"scripts": {"test": "x"}}',
+                 "b/package.json": '{"scripts": {"test": "x"}}'})
+    world.run("""echo '{"scripts": {"test": "y"}, "version": "2"}' > a/package.json
+                 echo '{"scripts": {"post\\\\u0069nstall": "evil"}}' > b/package.json
+                 echo evil > setup.py""")
+    assert {f["path"] for f in world.json("diff")["files"] if f["install_script"]} == {
+        "b/package.json", "setup.py"}
+    assert "b/package.json: INSTALL SCRIPT" in world.berm("diff").stdout
