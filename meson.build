@@ -77,3 +77,26 @@ executable(
   install: true,
   install_dir: helper_dir,
 )
+
+install_data('schema/berm.schema.json', install_dir: 'share/berm')
+install_data('packaging/apparmor/berm', install_dir: 'share/berm/apparmor')
+
+scdoc = find_program('scdoc', required: false)
+foreach page : scdoc.found() ? ['berm.1', 'berm.yaml.5'] : []
+  custom_target(
+    page,
+    input: 'man' / page + '.scd',
+    output: page,
+    command: scdoc,
+    feed: true,
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
+  )
+endforeach
+
+if get_option('tests')
+  foreach unit : ['base', 'jail', 'wire', 'workspace']
+    executable('unit-' + unit, 'tests/unit' / unit + '.c', dependencies: [berm, dependency('cmocka')])
+  endforeach
+endif

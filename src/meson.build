@@ -13,8 +13,8 @@ policy_sources = files(
 )
 jail_sources = files(
   'jail/diagnose.c', 'jail/jail.c', 'jail/landlock.c', 'jail/masks.c', 'jail/mount.c',
-  'jail/plan.c', 'jail/privileges.c', 'jail/root.c', 'jail/seccomp.c', 'jail/syscalls.c',
-  'jail/trap.c',
+  'jail/network.c', 'jail/plan.c', 'jail/privileges.c', 'jail/root.c', 'jail/seccomp.c',
+  'jail/syscalls.c', 'jail/trap.c',
 )
 limits_sources = files(
   'limits/cgroup.c', 'limits/delegation.c', 'limits/usage.c',
@@ -30,7 +30,7 @@ tiers_sources = files(
   'tiers/tier.c',
 )
 sandbox_sources = files(
-  'sandbox/attach.c', 'sandbox/chore.c', 'sandbox/control.c', 'sandbox/copy.c',
+  'sandbox/attach.c', 'sandbox/cache.c', 'sandbox/chore.c', 'sandbox/control.c', 'sandbox/copy.c',
   'sandbox/environment.c', 'sandbox/grants.c', 'sandbox/hiding.c', 'sandbox/launch.c',
   'sandbox/layout.c', 'sandbox/project.c', 'sandbox/pump.c', 'sandbox/requests.c',
   'sandbox/sandbox.c', 'sandbox/state.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',

@@ -123,9 +123,10 @@ class World:
         if options.pop("text", True):
             options.update(encoding="utf-8", errors="surrogateescape")
         options.setdefault("stdout", subprocess.PIPE)
+        options.setdefault("timeout", PATIENCE)
         result = subprocess.run(
             [str(word) for word in argv], cwd=cwd or self.project, stderr=subprocess.PIPE,
-            env={**self.env, **(env or {})}, timeout=PATIENCE, **options)
+            env={**self.env, **(env or {})}, **options)
         assert status in (None, result.returncode), (argv, result.stdout, result.stderr)
         return result
 

@@ -1,8 +1,6 @@
 #include "jail/jail.h"
 
 #include <linux/sched.h>
-#include <net/if.h>
-#include <netinet/in.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -13,14 +11,14 @@
 #include "jail/diagnose.h"
 #include "jail/landlock.h"
 #include "jail/mount.h"
+#include "jail/network.h"
 #include "jail/privileges.h"
 #include "jail/root.h"
 #include "jail/seccomp.h"
 #include "jail/trap.h"
 #include "wire/protocol.h"
 
-#define NAMESPACES                                                                                 \
-    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 
 /* The state of the jail's first process, on its way to becoming init. */
 struct entry {
@@ -30,6 +28,7 @@ struct entry {
     int init;
     int listener;
     struct jail_root root;
+    struct network network;
 };
 
 static int blocked(struct error *err)
@@ -62,25 +61,6 @@ static int map_user(uid_t uid, gid_t gid, struct error *err)
     return 0;
 }
 
-static int raise_loopback(struct error *err)
-{
-    AUTO_FD handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq up = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    /* Look-ups with AI_ADDRCONFIG need an address that is not 127.0.0.1. It leads nowhere. */
-    union {
-        struct ifreq request;
-        struct {
-            char name[IFNAMSIZ];
-            struct sockaddr_in address;
-        } fields;
-    } second = {.fields = {"lo:1", {AF_INET, 0, {htonl(INADDR_LOOPBACK + 0xfffffd)}, {0}}}};
-
-    if (handle < 0 || ioctl(handle, SIOCSIFFLAGS, &up) < 0 ||
-        ioctl(handle, SIOCSIFADDR, &second.request) < 0)
-        return FAIL_ERRNO(err, "cannot raise the loopback interface");
-    return 0;
-}
-
 /* Mounts need capabilities, and Landlock and seccomp forbid mounting, hence the order. */
 static int enter_jail(struct entry *entry, struct error *err)
 {
@@ -89,9 +69,10 @@ static int enter_jail(struct entry *entry, struct error *err)
 
     TRY(map_user(plan->uid, plan->gid, err));
     TRY(join_cgroup(entry->cgroup, err));
-    if (plan->network)
-        TRY(raise_loopback(err));
-    TRY(root_enter(plan, landlock_guards_sockets(plan), &entry->root, err));
+    TRY(network_begin(&entry->network, err));
+    TRY(root_build(plan, landlock_guards_sockets(plan), &entry->root, err));
+    TRY(network_join(&entry->network, err));
+    TRY(root_enter(plan, &entry->root, err));
     umask(user_mask);
     TRY(privileges_limit_resources(plan, err));
     TRY(privileges_drop(err));
@@ -205,7 +186,7 @@ int jail_start(const struct jail_plan *plan, const struct jail_cgroup *cgroup, s
     jail->channel = ends[0];
     pid_t pid = clone_namespaces(cgroup, err);
     if (pid == 0) {
-        struct entry entry = {plan, cgroup, ends[1], init, -1, {-1, {-1, -1}, false}};
+        struct entry entry = {plan, cgroup, ends[1], init, -1, {.view = -1, .branches = {-1, -1}}};
 
         close(ends[0]);
         run_first_process(&entry);

@@ -100,7 +100,6 @@ void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec
     }
     jail_plan_mount(plan, MOUNT_PTS, "/dev/pts", NULL);
     jail_plan_mount(plan, MOUNT_PROC, "/proc", NULL);
-    jail_plan_mount(plan, MOUNT_SYS, "/sys", NULL);
 
     /* Root needs no capability to read /etc/shadow or the host's keys: it owns them. */
     AUTO_FD etc = plan->uid == 0 ? dir_open("/etc") : -1;

@@ -16,7 +16,6 @@ enum mount_kind {
     MOUNT_SOCKET,
     MOUNT_LINK, /* not a mount: a symbolic link to `source` */
     MOUNT_PROC,
-    MOUNT_SYS,
     MOUNT_PTS,
 };
 
@@ -61,7 +60,6 @@ struct jail_plan {
     char *view; /* the target of the mount that jail.view is to show, or NULL */
     bool nesting;
     bool landlock_required;
-    bool network;         /* raise a private loopback */
     bool trap_renames;    /* see jail/trap.h */
     unsigned pinned_cpus; /* if not 0, it runs on only this many, and cannot change that */
     uint64_t max_tasks;   /* 0 for no limit */
@@ -80,8 +78,7 @@ struct jail_mask *jail_plan_mask(struct jail_plan *plan, enum mask_kind kind, co
 const struct jail_mask *jail_plan_find_mask(const struct jail_plan *plan, enum mask_kind kind,
                                             const char *path);
 
-/* Adds the system's own directories read-only, /dev, /proc, /sys and a private /tmp and /dev/shm.
- */
+/* Adds the system's own directories read-only, /dev, /proc, and private scratch space. */
 void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec);
 
 /* Whether a mount of the plan shows the host's `path`. */

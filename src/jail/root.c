@@ -322,8 +322,7 @@ static int add_mount(struct builder *builder, const struct jail_mount *mount, st
         return add_tmp(builder, mount, err);
     case MOUNT_PROC:
         return add_proc(builder, err);
-    case MOUNT_SYS:
-        return add_sys(builder, err);
+
     case MOUNT_PTS:
         return attach(builder,
                       mount_new("devpts", WORDS("ptmxmode=666", "mode=620", "max=256"),
@@ -357,15 +356,25 @@ static int switch_root(const struct builder *builder)
     return chdir("/");
 }
 
-int root_enter(const struct jail_plan *plan, bool sockets_guarded, struct jail_root *root,
+int root_build(const struct jail_plan *plan, bool sockets_guarded, struct jail_root *root,
                struct error *err)
 {
-    /* The builder's descriptors close when this process becomes init. */
+
     struct builder builder = {.plan = plan, .result = root, .sockets_guarded = sockets_guarded};
 
     if (set_stage(&builder) < 0)
         return FAIL_ERRNO(err, "cannot mount in a new user namespace");
     FOR_EACH (mount, &plan->mounts)
         TRY(add_mount(&builder, mount, err));
+    root->host = builder.host;
+    root->top = builder.root;
+    return 0;
+}
+
+int root_enter(const struct jail_plan *plan, struct jail_root *root, struct error *err)
+{
+    struct builder builder = {.plan = plan, .result = root, .host = root->host, .root = root->top};
+
+    TRY(add_sys(&builder, err));
     return switch_root(&builder) < 0 ? FAIL_ERRNO(err, "cannot switch to the new root") : 0;
 }

@@ -62,7 +62,7 @@ static int set_limit(int dir, int version, enum controller controller, uint64_t 
 
 void cgroup_create(struct cgroup *cgroup, const uint64_t limits[CONTROL_COUNT])
 {
-    AUTO_FD unified = delegation_find_unified();
+    AUTO_FD unified = delegation_find_unified(limits[CONTROL_CPU] > 0);
     int version = unified >= 0 ? 2 : 1;
 
     snprintf(cgroup->name, sizeof(cgroup->name), NAME_PREFIX "%d-%llx", getpid(),

@@ -172,13 +172,21 @@ static bool is_limited(const char *path)
 }
 
 /* A shell's cgroup has processes, but the one above it may be the user's too. */
-static int use_parent(const char *own)
+static int use_parent(const char *own, bool needs_cpu)
 {
     AUTO_FREE char *path = path_parent(own);
-    bool usable = geteuid() != 0 && access(path, W_OK) == 0 && !is_kept_by_systemd(path);
-    AUTO_FD parent = usable ? dir_open(path) : -1;
+    AUTO_FD parent = geteuid() != 0 && access(path, W_OK) == 0 ? dir_open(path) : -1;
+    AUTO_BUF text = {0};
 
-    return parent >= 0 && enable_controllers(parent) ? fd_take(&parent) : -1;
+    if (parent < 0)
+        return -1;
+    if (!is_kept_by_systemd(path))
+        return enable_controllers(parent) ? fd_take(&parent) : -1;
+    /* systemd keeps these two on for its own accounting, and a scope takes long to get. */
+    file_read(parent, "cgroup.subtree_control", 4 * KIB, &text);
+    bool enough =
+        !needs_cpu && strstr(buf_text(&text), "memory") && strstr(buf_text(&text), "pids");
+    return enough ? fd_take(&parent) : -1;
 }
 
 static int use_new_scope(void)
@@ -212,7 +220,7 @@ static int use_new_scope(void)
     return -1;
 }
 
-int delegation_find_unified(void)
+int delegation_find_unified(bool needs_cpu)
 {
     if (!file_exists(AT_FDCWD, CGROUP_ROOT "/cgroup.controllers"))
         return -1;
@@ -222,6 +230,6 @@ int delegation_find_unified(void)
     int dir = is_kept_by_systemd(own) ? -1 : use_own();
     if (dir >= 0 || is_limited(own))
         return dir;
-    dir = use_parent(own);
+    dir = use_parent(own, needs_cpu);
     return dir >= 0 ? dir : use_new_scope();
 }

@@ -6,6 +6,7 @@
 #include "base/glob.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sandbox/cache.h"
 #include "sandbox/layout.h"
 
 /* Kept out under a wider grant or workspace, unless a grant names one or something in it. */
@@ -243,6 +244,23 @@ static void hide_env_files(struct layout *layout, const struct strv *tracked)
         jail_plan_mask(&layout->plan, MASK_HIDE, usual);
 }
 
+/* If git cannot tell, everything counts as untracked, and so stays hidden. */
+static void find_tracked(const struct layout *layout, const struct strv *candidates,
+                         struct strv *tracked)
+{
+    AUTO_FREE char *question = strv_join(candidates, "//");
+    AUTO_STRV files = {0};
+    int64_t asked = clock_wall();
+    struct error ignored;
+
+    if (candidates->count == 0 || !layout->repo->git_dir ||
+        cache_get(layout->sandbox, "tracked", question, tracked))
+        return;
+    strv_add_owned(&files, path_join(layout->repo->git_dir, "index"));
+    if (repo_tracked(layout->repo, candidates, tracked, &ignored) == 0)
+        cache_put(layout->sandbox, "tracked", question, asked, &files, tracked);
+}
+
 int layout_hide_secrets(struct layout *layout, struct error *err)
 {
     struct secrecy *secrecy = &layout->sandbox->secrecy;
@@ -260,8 +278,7 @@ int layout_hide_secrets(struct layout *layout, struct error *err)
     strv_add_words(&candidates, strv_words(&layout->survey->env_files));
     if (strv_has(&secrecy->scrubbed, ".npmrc"))
         strv_add(&candidates, ".npmrc");
-    /* If git cannot tell, everything counts as untracked, and so stays hidden. */
-    repo_tracked(layout->repo, &candidates, &tracked, err);
+    find_tracked(layout, &candidates, &tracked);
     hide_env_files(layout, &tracked);
     STRV_EACH (path, &tracked) {
         if (strv_has(&secrecy->revealed, path))

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -11,6 +12,7 @@
 #include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "sandbox/cache.h"
 #include "sandbox/control.h"
 #include "sandbox/copy.h"
 #include "sandbox/supervisor.h"
@@ -180,19 +182,43 @@ static int record_start(const struct launcher *launcher, struct error *err)
     return sandbox_save(sandbox, false, err);
 }
 
-static void seed_home(const struct launcher *launcher)
+/* Gives the text of the sandbox's .gitconfig and of its ignore file, unless the user has neither.
+ */
+static void find_git_settings(const struct launcher *launcher, struct strv *texts)
 {
     const struct sandbox *sandbox = launcher->sandbox;
     AUTO_GIT_SETTINGS git = {0};
-    AUTO_FD home = dir_open_beneath(sandbox->dir, SANDBOX_HOME_LAYER);
+    AUTO_STRV files = {0};
+    int64_t asked = clock_wall();
 
-    if (file_exists(home, ".gitconfig") || !git_settings_exist(sandbox->state->home))
+    if (!git_settings_places(sandbox->state->home, &files))
+        return;
+    /* An include can depend on the branch. */
+    AUTO_FREE char *places = strv_join(&files, "\n");
+    AUTO_FREE char *question =
+        text_format("%s\n%s", places, sandbox->branch ? sandbox->branch : "");
+    if (cache_get(sandbox, "git", question, texts))
         return;
     git_settings_read(&launcher->repo, sandbox->state->home, &git);
-    file_create(home, ".gitconfig", git.config.data, git.config.len, 0644);
-    AUTO_FD config = git.ignore.len > 0 ? dir_make(home, ".config/git", 0755) : -1;
+    strv_add_words(texts, WORDS(buf_text(&git.config), buf_text(&git.ignore)));
+    strv_merge(&files, &git.files);
+    strv_add(&files, git.ignore_file);
+    cache_put(sandbox, "git", question, asked, &files, texts);
+}
+
+static void seed_home(const struct launcher *launcher)
+{
+    AUTO_FD home = dir_open_beneath(launcher->sandbox->dir, SANDBOX_HOME_LAYER);
+    AUTO_STRV texts = {0};
+
+    if (!file_exists(home, ".gitconfig"))
+        find_git_settings(launcher, &texts);
+    if (texts.count != 2)
+        return;
+    file_create(home, ".gitconfig", texts.items[0], strlen(texts.items[0]), 0644);
+    AUTO_FD config = *texts.items[1] ? dir_make(home, ".config/git", 0755) : -1;
     if (config >= 0)
-        file_create(config, "ignore", git.ignore.data, git.ignore.len, 0644);
+        file_create(config, "ignore", texts.items[1], strlen(texts.items[1]), 0644);
 }
 
 /* These need no jail, so they are done while the supervisor builds it. */
@@ -229,7 +255,6 @@ static int fork_supervisor(struct launcher *launcher, struct session *session, s
         setsid();
         prctl(PR_SET_NAME, "berm-supervisor", 0, 0, 0);
         process_silence();
-        process_reset_signals();
         signal(SIGPIPE, SIG_IGN);
         fd_close_others(keep, COUNT(keep));
         supervisor_run(task, ends[1]);

@@ -132,7 +132,6 @@ static void set_options(struct layout *layout)
     plan->uid = geteuid();
     plan->gid = getegid();
     plan->view = text_copy(layout->sandbox->workspace);
-    plan->network = true;
     plan->nesting = policy_number(policy, KEY_NESTING) == NESTING_ALLOWED;
     plan->landlock_required = policy_number(policy, KEY_LANDLOCK) == REQUIRED;
     plan->trap_renames = !layout->sandbox->copy;

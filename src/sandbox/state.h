@@ -6,7 +6,7 @@
  *   applies/          a journal for each apply, see workspace/journal.h
  *   unfinished        names the journal of an apply or undo that is under way
  *   trust/            a copy of each trusted berm.yaml
- *   surveys/          a cache, see workspace/survey.h
+ *   surveys/          caches, see workspace/survey.h and cache.h
  *   trash/            what is being removed
  */
 #pragma once

@@ -31,13 +31,9 @@ static uint64_t capture_base(void *context)
 
     if (nice(10) < 0)
         errno = 0;
-    /* Without its record, a sandbox would be of no use after a power cut. */
-    AUTO_FD record = supervisor->task->temporary
-                         ? -1
-                         : file_open_regular(supervisor->sandbox->dir, SANDBOX_FILE);
-    if (record >= 0 && fsync(record) == 0)
-        fsync(supervisor->sandbox->dir);
     capture_all(capture, false, &ignored);
+    if (!supervisor->task->temporary)
+        upkeep_flush_base(supervisor->sandbox);
     return survey_renew(capture->workspace, cache, key);
 }
 
@@ -230,7 +226,7 @@ static void finish(struct supervisor *supervisor)
                      dir_is_empty(sandbox->dir, SANDBOX_GIT_LAYER);
     bool kept =
         !(untouched || supervisor->task->temporary) || sandbox_retire(sandbox, &ignored) < 0;
-    bool erased = !kept && sandbox_erase(sandbox, PROMPT_REMOVAL) == 0;
+    bool erased = !kept && !untouched && sandbox_erase(sandbox, PROMPT_REMOVAL) == 0;
     sandbox_unlock(sandbox, LOCK_RUNNING);
     message_put_number(&ended, (uint64_t)supervisor->watchdog.status);
     message_put_number(&ended, kept);

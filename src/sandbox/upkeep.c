@@ -25,13 +25,10 @@ struct flush {
     size_t count;
 };
 
-static enum walk_step flush_entry(const struct walk_entry *entry, void *context)
+static enum walk_step flush_one(const struct walk_entry *entry, void *context)
 {
     struct flush *flush = context;
 
-    if (entry->depth == 0 && S_ISDIR(entry->st.st_mode) &&
-        !text_equal(entry->name, SANDBOX_LAYER) && !text_equal(entry->name, SANDBOX_BASE))
-        return WALK_SKIP;
     /* A second early, since the times of files come from a coarser clock. */
     if ((!S_ISREG(entry->st.st_mode) && !S_ISDIR(entry->st.st_mode)) ||
         clock_from_timespec(entry->st.st_ctim) < flush->since - NS_PER_SECOND)
@@ -41,12 +38,32 @@ static enum walk_step flush_entry(const struct walk_entry *entry, void *context)
     return fd < 0 || ++flush->count > FLUSH_SINGLY_MAX || fsync(fd) < 0 ? WALK_FAIL : WALK_ON;
 }
 
+static enum walk_step flush_entry(const struct walk_entry *entry, void *context)
+{
+    if (entry->depth == 0 && S_ISDIR(entry->st.st_mode) &&
+        !text_equal(entry->name, SANDBOX_LAYER) && !text_equal(entry->name, SANDBOX_BASE))
+        return WALK_SKIP;
+    return flush_one(entry, context);
+}
+
 int upkeep_flush(const struct sandbox *sandbox, int64_t since)
 {
     AUTO_FD dir = dir_open_beneath(sandbox->dir, "");
     struct flush flush = {.since = since};
 
     return dir_walk(dir, flush_entry, &flush) == 0 ? fsync(dir) : syncfs(dir);
+}
+
+int upkeep_flush_base(const struct sandbox *sandbox)
+{
+    AUTO_FD record = file_open_regular(sandbox->dir, SANDBOX_FILE);
+    AUTO_FD base = dir_open_beneath(sandbox->dir, SANDBOX_BASE);
+    struct flush flush = {0};
+
+    TRY(fsync(record));
+    TRY(dir_walk(base, flush_one, &flush));
+    TRY(fsync(base));
+    return fsync(sandbox->dir);
 }
 
 void upkeep_flush_finally(const struct sandbox *sandbox)

@@ -9,6 +9,9 @@ char *upkeep_boot_id(void);
 /* The overlay is volatile, so nothing else syncs it. Syncs what changed since the time `since`. */
 int upkeep_flush(const struct sandbox *sandbox, int64_t since);
 
+/* Syncs the record and the base, without which nothing could be reviewed after a power cut. */
+int upkeep_flush_base(const struct sandbox *sandbox);
+
 /* Syncs a stopped sandbox, and notes that it was. */
 void upkeep_flush_finally(const struct sandbox *sandbox);
 

@@ -36,12 +36,18 @@ static char *config_path(const char *home, const char *name)
                        : text_format("%s/.config/git/%s", home, name);
 }
 
-bool git_settings_exist(const char *home)
+bool git_settings_places(const char *home, struct strv *files)
 {
-    AUTO_FREE char *file = path_join(home, ".gitconfig");
-    AUTO_FREE char *dir = config_path(home, "");
+    bool found = false;
 
-    return getenv("GIT_CONFIG_GLOBAL") || file_exists(AT_FDCWD, file) || file_exists(AT_FDCWD, dir);
+    strv_add_owned(files, path_join(home, ".gitconfig"));
+    strv_add_owned(files, config_path(home, "config"));
+    strv_add_owned(files, config_path(home, "ignore"));
+    if (getenv("GIT_CONFIG_GLOBAL"))
+        strv_add(files, getenv("GIT_CONFIG_GLOBAL"));
+    STRV_EACH (file, files)
+        found |= file_exists(AT_FDCWD, file);
+    return found;
 }
 
 static void write_setting(struct buf *config, const char *key, const char *value)
@@ -101,12 +107,14 @@ void git_settings_read(const struct repo *repo, const char *home, struct git_set
         }
     }
     file_read(AT_FDCWD, ignore_file, MIB, &settings->ignore);
+    settings->ignore_file = TAKE(ignore_file);
 }
 
 void git_settings_free(struct git_settings *settings)
 {
     buf_free(&settings->config);
     buf_free(&settings->ignore);
+    free(TAKE(settings->ignore_file));
     free(TAKE(settings->hooks_path));
     strv_free(&settings->files);
 }

@@ -7,6 +7,7 @@
 struct git_settings {
     struct buf config; /* the name, the e-mail and the settings that change what git commits */
     struct buf ignore; /* the user's own ignore rules */
+    char *ignore_file;
     char *hooks_path;  /* core.hooksPath, or NULL */
     struct strv files; /* every file that git read its configuration from, or was told to */
 };
@@ -16,7 +17,7 @@ struct git_settings {
 /* Asks git, so that includes, conditions and links mean what they mean on the host. */
 void git_settings_read(const struct repo *repo, const char *home, struct git_settings *settings);
 
-/* Whether the user has any global configuration. It is much quicker than reading it. */
-bool git_settings_exist(const char *home);
+/* Adds the places where the user's global configuration can be, and says whether any is there. */
+bool git_settings_places(const char *home, struct strv *files);
 
 void git_settings_free(struct git_settings *settings);

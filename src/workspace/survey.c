@@ -32,15 +32,14 @@ static enum walk_step note_entry(const struct walk_entry *entry, void *context)
         !text_starts(entry->path, ".git/") && !text_starts(entry->path, "node_modules/");
     if (S_ISDIR(entry->st.st_mode) && entry->st.st_dev != tally->device)
         return WALK_SKIP;
-    if (entry->st.st_uid == tally->uid && entry->st.st_gid == tally->gid)
-        return WALK_ON;
     /* git never rewrites an object, so only the directories that take new ones matter. */
-    if (!S_ISDIR(entry->st.st_mode) && text_starts(entry->path, ".git/objects/"))
-        return WALK_ON;
+    enum walk_step next = text_starts(entry->path, ".git/objects/") ? WALK_SKIP : WALK_ON;
+    if (entry->st.st_uid == tally->uid && entry->st.st_gid == tally->gid)
+        return next;
     tally->foreign_bytes += (uint64_t)entry->st.st_blocks * 512;
     strv_add(&survey->foreign, entry->path);
     if (survey->foreign.count <= FOREIGN_MAX && tally->foreign_bytes <= FOREIGN_BYTES_MAX)
-        return WALK_ON;
+        return next;
     strv_free(&survey->foreign);
     survey->mostly_foreign = true;
     return WALK_STOP;

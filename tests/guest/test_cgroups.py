@@ -146,6 +146,20 @@ def test_limits_outlast_a_reload_of_systemd(systemd):
         user.sh("kill $(pgrep -x berm)")
 
 
+def test_memory_limit_in_a_desktop_terminal_outlasts_a_reload_without_a_new_scope(systemd):
+    user = Account(systemd)
+    berm = "berm run --memory 64M --processes 9 -- sh -c 'echo up; sleep 600'"
+    systemd.wait_until(f"! find {TOP} -name 'berm-*' | grep -q .")
+    user.sh(f'{IN_SCOPE} sh -c "{berm}; exit" >../out 2>&1 &')
+    systemd.wait_until(f"grep -qx up {user.home}/out")
+    try:
+        user.sh(f"{SYSTEMD_USER} systemctl --user daemon-reload; {IN_SCOPE} true")
+        limits = user.sh(f"cd {TOP}/user.slice/*/user@*/app.slice/berm-*; cat memory.max pids.max")
+        assert limits.out.split() == [str(64 << 20), "10"]
+    finally:
+        user.sh("kill $(pgrep -x berm)")
+
+
 def test_strict_profile_is_refused_where_no_cgroup_is_the_users(kernel):
     result = Account(kernel).run("true", "--profile", "strict", "--tier", "process", status=125)
     assert "hard limits" in result.err and "--enforce best-effort" in result.err

@@ -121,7 +121,7 @@ def test_proc_shows_nothing_of_the_host(world):
                        "--name", "telltale", env={"TOKEN": "telltale"})
     assert "telltale" not in result.stdout
     assert result.stdout.startswith("berm-init\n")
-    assert result.stdout.splitlines()[-1] == "/proc/1 /proc/2"
+    assert result.stdout.splitlines()[-1] == "/proc/1 /proc/3"
 
 
 @pytest.mark.parametrize("expression, expected", [
@@ -152,7 +152,7 @@ def test_other_architectures_are_killed(world):
 
 
 def test_command_has_its_own_session(world):
-    assert world.python("import os; print(os.getsid(0), os.getpgid(0))").stdout == "1 2\n"
+    assert world.python("import os; print(os.getsid(0), os.getpgid(0))").stdout == "1 3\n"
 
 
 @pytest.mark.parametrize("flags", [[], ["--nesting"]])
@@ -280,3 +280,10 @@ except OSError:
     print(0)"""
     assert world.execute(["/usr/bin/python3", "-c", ask]).stdout == "16\n"
     assert world.execute(["unshare", "-Ucpf", "/usr/bin/python3", "-c", ask]).stdout == "0\n"
+
+
+def test_a_trapped_rename_gains_no_rights(world):
+    world.write({"data/dir/file": ""}, world.home)
+    (world.project / "link").symlink_to(world.home / "data")
+    world.run("mv -T link/dir link/moved", "--read", "~/data", status=1)
+    assert os.listdir(world.home / "data") == ["dir"] and world.states() == {}

@@ -29,7 +29,8 @@ def test_a_run_ends_with_a_summary_and_the_next_commands(world):
 def test_a_run_that_changed_nothing_leaves_nothing(world):
     for script in ("true", "touch README.md; git status; cp README.md x; mv x README.md"):
         world.run(script)
-        assert leftovers(world) == []
+        assert world.states() == {}
+        wait_until(lambda: leftovers(world) == [], "the clean-up")
     assert world.berm("diff").stdout == ""
     assert "nothing is pending" in world.berm("apply", status=1).stderr
 

@@ -1,0 +1,195 @@
+berm(1)
+
+# NAME
+
+berm - run a command so that nothing it does is real until you accept it
+
+# SYNOPSIS
+
+*berm run* [_flags_] [--] _command_...
+
+*berm* *diff*|*apply*|*undo*|*discard*|*sync*|*open* [_name_] [_flags_]
+
+*berm* *ls*|*gc*|*doctor*|*init*|*trust*|*policy show*|*policy schema* [_flags_]
+
+# DESCRIPTION
+
+*berm* runs a command in a sandbox. The command sees the workspace at its real
+path, the system read-only, a private home and no network. What it changes in
+the workspace waits in the sandbox until you apply or discard it.
+
+The workspace is the top of the current git work tree, else the current
+directory. Where _name_ is left out, it is the newest sandbox of the workspace;
+with several pending, *apply* and *discard* need the name.
+
+# COMMANDS
+
+## run
+
+Runs the command, and says what it changed. It takes the policy flags below.
+
+*--name* _name_
+	Name the sandbox, or carry on the one of that name.
+
+*-c*, *--continue*
+	Carry on the newest pending sandbox of the workspace.
+
+*--rm*
+	Discard the changes at exit.
+
+*--apply*
+	Apply the changes if the command exits with 0.
+
+## ls
+
+Lists the sandboxes that run or have changes left, of every workspace unless
+one is named. *-a*, *--all* adds those that have been applied.
+
+## diff [name] [-- path...]
+
+Prints the changes as a patch that *git apply* accepts. Commits, protected files
+and ignored files are noted in lines that start with #.
+
+*--stat*
+	A line for each file.
+
+*--ignored*
+	Show ignored files too.
+
+*--tool*
+	Start your git difftool.
+
+*--no-pager*
+	Do not start a pager.
+
+## apply [name] [-- path...]
+
+Applies everything or nothing, merging with edits made on the host meanwhile.
+Commits fast-forward the current branch, unless paths are named.
+
+*-i*, *--interactive*
+	Pick the changes one by one.
+
+*--check* _command_
+	First run the shell command on the result, in a fresh sandbox.
+
+*--ignored*
+	Also apply files that git ignores.
+
+*--protected*
+	Also apply files that would run on the host later, such as git hooks, CI
+	workflows and agents' settings.
+
+*--branch* _branch_
+	Put everything on a new branch, and leave the checkout alone.
+
+*--no-commits*
+	Apply the files and leave the commits.
+
+*--unreviewed*
+	Go on although the sandbox changed after the last *diff*.
+
+## undo [name]
+
+Takes back the last apply, unless that would overwrite later work.
+
+## discard [name...]
+
+Throws sandboxes away. *-a*, *--all* takes all of the workspace's, and *-f*,
+*--force* ends those that are running.
+
+## sync [name]
+
+Merges the host's newer changes into the sandbox, and rebases its commits. With
+*--markers*, conflicts are written into the sandbox's files.
+
+## open [name] [-- editor...]
+
+Prints the path of a read-only copy of the sandbox, or starts the editor on it.
+
+## init
+
+Writes a _berm.yaml_ that fits the project. *--print* prints it instead, and
+*-f*, *--force* replaces the one that is there.
+
+## trust
+
+Lets the workspace's _berm.yaml_ loosen the policy, until it changes. *--revoke*
+takes that back.
+
+## policy show
+
+Prints the policy in force, and where each value comes from. It takes the policy
+flags below.
+
+## policy schema
+
+Prints the JSON Schema of policy files.
+
+## gc
+
+Removes sandboxes with nothing pending after a week, and the backups for *undo*
+after 30 days. Runs do this once a day. *-a*, *--all* removes such sandboxes
+whatever their age, and *-n*, *--dry-run* only says what would go.
+
+## doctor
+
+Tries each mechanism, and names the cure for what is missing.
+*--apparmor-profile* prints a profile for hosts that restrict user namespaces.
+
+# COMMON FLAGS
+
+*--workspace* _dir_
+	The workspace. Your home directory counts as one only if it is named so.
+
+*--json*
+	Report as JSON.
+
+*-q*, *--quiet*
+	Leave out the summary of *run* and *apply*. Warnings still show.
+
+*-h*, *--help*
+	Show a command's flags, with examples.
+
+*--policy* _file_
+	A policy to lay over your own and the workspace's.
+
+These set the keys of *berm.yaml*(5): *--profile*, *--tier*, *--read*,
+*--write*, *--hide*, *--protect*, *--env*, *--device*, *--socket*, *--nesting*,
+*--cpus*, *--memory*, *--processes*, *--disk*, *--time* and *--enforce*.
+
+# EXIT STATUS
+
+*run* exits with the command's own status, or 128+N after signal N. 124 is the
+time limit, and 137 the memory or disk limit. 125 means that berm could not set
+up. 126 and 127 are as in a shell.
+
+Other commands exit with 0 when done, 1 when refused or failed, and 2 for wrong
+usage.
+
+# ENVIRONMENT
+
+*BERM_HOME*
+	The state directory. The default is _$XDG_STATE_HOME/berm_.
+
+*BERM_PAGER*, *PAGER*
+	The pager for *diff*: a program and its arguments, without shell syntax.
+
+*NO_COLOR*
+	Turns colour off.
+
+*BERM_SANDBOX*
+	Set inside, to the sandbox's name.
+
+# EXAMPLES
+
+```
+berm run --time 30m -- ./agent.sh
+berm diff
+berm apply --check 'make test'
+berm undo
+```
+
+# SEE ALSO
+
+*berm.yaml*(5), *git-apply*(1), *user_namespaces*(7), *landlock*(7)

@@ -1,0 +1,61 @@
+#include "jail/network.h"
+
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "base/file.h"
+#include "base/process.h"
+
+/* Look-ups with AI_ADDRCONFIG need an address other than 127.0.0.1. This is 127.255.255.254. */
+#define SECOND_ADDRESS 0x7ffffffe
+
+/*
+ * It shares the caller's memory and descriptors, and so makes only bare system calls. They touch
+ * errno only when they fail, and then the launch is over anyway.
+ */
+__attribute__((no_sanitize("address"))) static int make_namespace(void *context)
+{
+    struct network *network = context;
+    struct ifreq up = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    union {
+        struct ifreq request;
+        struct {
+            char name[IFNAMSIZ];
+            struct sockaddr_in address;
+        } fields;
+    } second = {.fields = {"lo:1", {AF_INET, 0, {htonl(SECOND_ADDRESS)}, {0}}}};
+
+    if (syscall(SYS_unshare, CLONE_NEWNET) < 0)
+        return errno;
+    network->handle = (int)syscall(SYS_socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (network->handle < 0 || syscall(SYS_ioctl, network->handle, SIOCSIFFLAGS, &up) < 0 ||
+        syscall(SYS_ioctl, network->handle, SIOCSIFADDR, &second.request) < 0)
+        return errno;
+    return 0;
+}
+
+int network_begin(struct network *network, struct error *err)
+{
+    static _Alignas(16) char stack[16384];
+
+    network->handle = -1;
+    network->helper =
+        clone(make_namespace, stack + sizeof(stack), CLONE_VM | CLONE_FILES | SIGCHLD, network);
+    return network->helper < 0 ? FAIL_ERRNO(err, "cannot make a network namespace") : 0;
+}
+
+int network_join(struct network *network, struct error *err)
+{
+    errno = process_wait(network->helper);
+    AUTO_FD namespace = errno ? -1 : ioctl(network->handle, SIOCGSKNS);
+
+    fd_close(&network->handle);
+    if (namespace < 0 || setns(namespace, CLONE_NEWNET) < 0)
+        return FAIL_ERRNO(err, "cannot make a network namespace");
+    return 0;
+}

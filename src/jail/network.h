@@ -1,0 +1,19 @@
+/*
+ * The jail's network namespace, with nothing in it but a loopback. Making one takes as long as a
+ * third of the mounts, so a short-lived helper does it meanwhile.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct network {
+    pid_t helper;
+    int handle; /* a socket in the new namespace */
+};
+
+int network_begin(struct network *network, struct error *err);
+
+/* Waits for the helper, and moves the caller into the namespace. */
+int network_join(struct network *network, struct error *err);

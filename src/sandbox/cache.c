@@ -1,0 +1,74 @@
+#include "sandbox/cache.h"
+
+#include "base/dir.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define CACHE_VERSION 1
+
+/* Within the granularity of its clock, a file can change again and keep its time. */
+#define SETTLED (100 * NS_PER_MS)
+
+static char *file_name(const struct sandbox *sandbox, const char *topic)
+{
+    AUTO_FREE char *key = state_key(sandbox->workspace);
+
+    return text_format("%s.%s", key, topic);
+}
+
+/* Returns the newest change time among the files. */
+static int64_t fingerprint(const struct sandbox *sandbox, const char *question,
+                           const struct strv *files, struct buf *out)
+{
+    int64_t newest = 0;
+
+    buf_printf(out, "%s\n%s\n", sandbox->workspace, question);
+    STRV_EACH (path, files) {
+        struct stat st = {0};
+
+        stat(path, &st);
+        int64_t changed = clock_from_timespec(st.st_ctim);
+        buf_printf(out, "%llu %lld %lld\n", (unsigned long long)st.st_ino, (long long)st.st_size,
+                   (long long)changed);
+        newest = GREATER(newest, changed);
+    }
+    return newest;
+}
+
+bool cache_get(const struct sandbox *sandbox, const char *topic, const char *question,
+               struct strv *answer)
+{
+    AUTO_FD dir = dir_open_beneath(sandbox->state->dir, STATE_SURVEYS);
+    AUTO_FREE char *name = file_name(sandbox, topic);
+    AUTO_JSON *object = NULL;
+    AUTO_STRV files = {0};
+    AUTO_BUF now = {0};
+    struct error ignored;
+
+    if (json_read_file(dir, name, CACHE_VERSION, &object, &ignored) < 0)
+        return false;
+    json_stored_list(object, "files", &files);
+    fingerprint(sandbox, question, &files, &now);
+    AUTO_FREE char *then = json_stored_text(object, "fingerprint");
+    if (!text_equal(then, now.data))
+        return false;
+    json_stored_list(object, "answer", answer);
+    return true;
+}
+
+void cache_put(const struct sandbox *sandbox, const char *topic, const char *question,
+               int64_t asked, const struct strv *files, const struct strv *answer)
+{
+    AUTO_FD dir = dir_open_beneath(sandbox->state->dir, STATE_SURVEYS);
+    AUTO_FREE char *name = file_name(sandbox, topic);
+    AUTO_BUF now = {0};
+    struct error ignored;
+
+    if (fingerprint(sandbox, question, files, &now) > asked - SETTLED)
+        return;
+    AUTO_JSON *object =
+        json_pack("{sisososo}", "version", CACHE_VERSION, "files", json_store_list(files),
+                  "fingerprint", json_store_text(now.data), "answer", json_store_list(answer));
+    json_write_file(dir, name, object, false, &ignored);
+}

@@ -1,0 +1,97 @@
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "jail/diagnose.h"
+#include "jail/seccomp.h"
+#include "jail/syscalls.h"
+#include "unit.h"
+
+/* Runs the filter as the kernel would, on a call whose arguments are all zero. */
+static uint32_t evaluate(const struct filter *filter, uint32_t arch, uint32_t number)
+{
+    struct seccomp_data call = {.nr = (int)number, .arch = arch};
+    uint32_t value = 0;
+
+    for (size_t at = 0; at < filter->count; at++) {
+        const struct sock_filter *step = &filter->items[at];
+        int test = BPF_OP(step->code);
+
+        if (BPF_CLASS(step->code) == BPF_RET)
+            return step->k;
+        if (BPF_CLASS(step->code) == BPF_LD)
+            memcpy(&value, (char *)&call + step->k, sizeof(value));
+        else if (test == BPF_JA)
+            at += step->k;
+        else if (test == BPF_JEQ   ? value == step->k
+                 : test == BPF_JGE ? value >= step->k
+                                   : value & step->k)
+            at += step->jt;
+        else
+            at += step->jf;
+    }
+    fail_msg("the filter ran off its end for call %u", number);
+    return 0;
+}
+
+TEST(the_filter_gives_every_call_the_verdict_of_the_table)
+{
+    for (int loose = 0; loose <= 1; loose++) {
+        const uint32_t expected[VERDICT_COUNT] = {
+            [VERDICT_MISSING] = SECCOMP_RET_ERRNO | ENOSYS,
+            [VERDICT_ALLOW] = SECCOMP_RET_ALLOW,
+            [VERDICT_REFUSE] = SECCOMP_RET_ERRNO | EPERM,
+            [VERDICT_NESTING] = loose ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | EPERM,
+            [VERDICT_NAMESPACE] = SECCOMP_RET_ALLOW,
+            [VERDICT_IOCTL] = SECCOMP_RET_ALLOW,
+            [VERDICT_SOCKET] = SECCOMP_RET_ERRNO | EAFNOSUPPORT,
+            [VERDICT_PERSONALITY] = SECCOMP_RET_ALLOW,
+            [VERDICT_RENAME] = loose ? SECCOMP_RET_ALLOW : SECCOMP_RET_USER_NOTIF,
+            [VERDICT_AFFINITY] = loose ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO,
+        };
+        struct jail_plan plan = {.nesting = loose, .pinned_cpus = !loose};
+        struct filter filter = {0};
+
+        seccomp_compile(&plan, !loose, &filter);
+        uint32_t arch = filter.items[1].k;
+        for (uint32_t number = 0; number < 2 * SYSCALL_NUMBERS; number++) {
+            size_t verdict = number < SYSCALL_NUMBERS ? syscall_verdicts[number] : VERDICT_MISSING;
+
+            assert_int_equal(evaluate(&filter, arch, number), expected[verdict]);
+            assert_int_equal(evaluate(&filter, arch ^ 1, number), SECCOMP_RET_KILL_PROCESS);
+            assert_int_equal(evaluate(&filter, arch, number | 0x40000000),
+                             SECCOMP_RET_KILL_PROCESS);
+        }
+        assert_int_equal(evaluate(&filter, arch, UINT32_MAX), expected[VERDICT_MISSING]);
+        free(filter.items);
+    }
+}
+
+TEST(ubuntus_apparmor_rule_is_named_with_its_cure)
+{
+    AUTO_FREE char *proc = path_join(getenv("TMPDIR"), "proc");
+    AUTO_FD tmp = dir_open(getenv("TMPDIR"));
+    AUTO_FD kernel = dir_make(tmp, "proc/sys/kernel", 0700);
+    struct error err;
+
+    assert_int_equal(file_create(kernel, "unprivileged_userns_clone", "1\n", 2, 0600), 0);
+    assert_int_equal(file_create(kernel, "apparmor_restrict_unprivileged_userns", "1\n", 2, 0600),
+                     0);
+    error_set(&err, EACCES, "refused");
+    diagnose_namespaces(proc, &err);
+    assert_non_null(strstr(err.hints[0], "Ubuntu 24.04"));
+    assert_non_null(strstr(err.hints[1], "berm doctor --apparmor-profile"));
+    assert_non_null(strstr(err.hints[2], "apparmor_parser -r"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_filter_gives_every_call_the_verdict_of_the_table),
+        cmocka_unit_test(ubuntus_apparmor_rule_is_named_with_its_cure),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
