@@ -101,7 +101,8 @@ Throws sandboxes away. *-a*, *--all* takes all of the workspace's, and *-f*,
 ## sync [name]
 
 Merges the host's newer changes into the sandbox, and rebases its commits. With
-*--markers*, conflicts are written into the sandbox's files.
+*--markers*, conflicts are written into the sandbox's files. *--keep* settles
+those that have no markers for the sandbox's version.
 
 ## open [name] [-- editor...]
 

@@ -31,10 +31,11 @@ tiers_sources = files(
 )
 sandbox_sources = files(
   'sandbox/attach.c', 'sandbox/cache.c', 'sandbox/chore.c', 'sandbox/control.c', 'sandbox/copy.c',
-  'sandbox/environment.c', 'sandbox/grants.c', 'sandbox/hiding.c', 'sandbox/launch.c',
-  'sandbox/layout.c', 'sandbox/project.c', 'sandbox/pump.c', 'sandbox/requests.c',
-  'sandbox/sandbox.c', 'sandbox/state.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',
-  'sandbox/toolchains.c', 'sandbox/upkeep.c', 'sandbox/watchdog.c',
+  'sandbox/environment.c', 'sandbox/grants.c', 'sandbox/guard.c', 'sandbox/hiding.c',
+  'sandbox/launch.c', 'sandbox/layout.c', 'sandbox/project.c', 'sandbox/pump.c',
+  'sandbox/requests.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/state.c',
+  'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/upkeep.c',
+  'sandbox/watchdog.c',
 )
 review_sources = files(
   'review/apply.c', 'review/check.c', 'review/commits.c', 'review/export.c', 'review/gitjail.c',

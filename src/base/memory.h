@@ -21,8 +21,9 @@
 
 #define TAKE(pointer)                                                                              \
     ({                                                                                             \
-        __typeof__(pointer) taken_ = (pointer);                                                    \
-        (pointer) = NULL;                                                                          \
+        __typeof__(pointer) *slot_ = &(pointer);                                                   \
+        __typeof__(pointer) taken_ = *slot_;                                                       \
+        *slot_ = NULL;                                                                             \
         taken_;                                                                                    \
     })
 

@@ -10,6 +10,7 @@
 
 /* The only places where berm looks for the programs that it runs for itself. */
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
+#define SYSTEM_PATH_VARIABLE ("PATH=" SYSTEM_PATH)
 
 /* The first executable `name` in the colon-separated `search_path`, or NULL. */
 char *process_find(const char *name, const char *search_path);

@@ -75,6 +75,8 @@ static int conclude(struct invocation *call, struct review *review, struct error
         return report_apply(call, review, true, err);
     if (sandbox->standing == STANDING_PENDING && !quiet)
         say_summary(review, &tally);
+    else if (!quiet && tally.ignored == 0)
+        say("%s changed only its own home, which is kept for a week", sandbox->name);
     else if (!quiet)
         say("%s changed only ignored files (%zu), which are kept for a week: berm apply %s --ignored",
             sandbox->name, tally.ignored, sandbox->name);

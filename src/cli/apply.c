@@ -18,7 +18,8 @@ static void say_some(const struct strv *paths)
         say_more("  and %zu more", paths->count - LISTED_MAX);
 }
 
-static void say_left_behind(const struct review *review, const struct application *plan, bool quiet)
+static void say_left_behind(const struct review *review, const struct application *plan,
+                            bool on_branch, bool quiet)
 {
     const char *name = review->sandbox->name;
 
@@ -26,7 +27,8 @@ static void say_left_behind(const struct review *review, const struct applicatio
         say("held back %zu protected file%s, which would run on the host later:", plan->held.count,
             text_plural(plan->held.count));
         say_some(&plan->held);
-        say_more("read them with `berm diff %s`, then: berm apply %s --protected", name, name);
+        say_more("read them with `berm diff %s`, then: berm apply %s --protected%s", name, name,
+                 on_branch ? " --branch NEW" : "");
     }
     if (plan->kept_hidden.count > 0) {
         say("never applied, because the sandbox did not see the host's own version of:");
@@ -49,6 +51,9 @@ static void say_applied(const struct review *review, const struct apply_options 
         buf_printf(&what, " (%zu merged with your edits)", plan->merged);
     if (plan->commits > 0)
         buf_printf(&what, " and %zu commit%s", plan->commits, text_plural(plan->commits));
+    const struct incoming *own = review->arrivals.items;
+    if (!options->branch && plan->commits > 0 && !*own->prefix && own->host_branch)
+        buf_printf(&what, " (on %s)", repo_branch_name(own->host_branch));
     if (options->branch)
         say("put %s from %s on the branch %s%s", what.data, review->sandbox->name, options->branch,
             plan->committed_rest ? ", with a new commit for what was uncommitted" : "");
@@ -133,7 +138,7 @@ int report_apply(struct invocation *call, struct review *review, bool unreviewed
         say("nothing to apply from %s", sandbox->name);
     else if (!cli_has(call, "quiet"))
         say_applied(review, &options, &plan);
-    say_left_behind(review, &plan, cli_has(call, "quiet"));
+    say_left_behind(review, &plan, options.branch, cli_has(call, "quiet"));
     return 0;
 }
 

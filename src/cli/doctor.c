@@ -80,7 +80,7 @@ static int try_jail(const char *scratch, struct jail *jail, struct error *err)
     jail_plan_finish(&plan);
     TRY(jail_start(&plan, NULL, jail, err));
     struct errand errand = {WORDS("touch", scratch ? "/workspace/file" : "/tmp/file"),
-                            WORDS("PATH=" SYSTEM_PATH), "/", .seconds = 30};
+                            WORDS(SYSTEM_PATH_VARIABLE), "/", .seconds = 30};
     return control_run(jail->channel, &errand, err) == 0 ? 0 : -1;
 }
 

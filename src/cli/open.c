@@ -18,8 +18,8 @@ static int make_view(void *sandbox, struct error *err)
     TRY(views_make_whole(&review, err));
     size_t held = review_tally(&review).protected;
     if (held > 0)
-        say("%zu protected file%s renamed with " VIEW_HELD_SUFFIX ", so that no editor obeys them",
-            held, held == 1 ? " is" : "s are");
+        say("protected files (%zu) end in " VIEW_HELD_SUFFIX " there, so that no editor obeys them",
+            held);
     return 0;
 }
 

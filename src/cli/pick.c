@@ -25,13 +25,19 @@ static int ask(const char *question, const char *choices, const char *legend, st
     }
 }
 
-static int pick_commits(const struct review *review, struct apply_options *options,
-                        struct error *err)
+static int pick_commits(const struct review *review, const struct rendering *how,
+                        struct apply_options *options, struct error *err)
 {
+    /* These come along as they are now, with whatever was done to them after the commit. */
+    FOR_EACH (change, &review->changes) {
+        change->shown = change->selected && change->committed && change_is_listed(change);
+        if (change->shown)
+            TRY(report_one_patch(review, change, how, err));
+    }
     FOR_EACH (incoming, &review->arrivals)
         FOR_EACH (commit, &incoming->commits)
             say("commit %.12s: %s", commit->id, commit->subject);
-    int answer = ask("Take these commits, with every file that they touch?", "yn", "y, n", err);
+    int answer = ask("Take these commits, with the changes shown above?", "yn", "y, n", err);
     options->commits = answer == 'y';
     return answer;
 }
@@ -43,7 +49,7 @@ int pick_changes(struct review *review, struct apply_options *options, struct er
 
     options->whole = false;
     if (options->commits && arrivals_count(&review->arrivals) > 0)
-        TRY(pick_commits(review, options, err));
+        TRY(pick_commits(review, &how, options, err));
     FOR_EACH (change, &review->changes) {
         if (!change->selected || !change_is_listed(change) ||
             (options->commits && change->committed))

@@ -74,6 +74,10 @@ static void put_commits(const struct review *review, const struct rendering *how
                     put_note(how, "  it also touches %s, which has no change to show below", path);
             }
         }
+        if (incoming->went_back)
+            put_note(how,
+                     "HEAD went back to %.12s; apply takes the files, and leaves the host's HEAD",
+                     incoming->tip);
         STRV_EACH (path, &incoming->protected_paths)
             put_note(how,
                      "%s: PROTECTED, and changed by a commit; that needs --protected or --branch",
@@ -279,9 +283,6 @@ int report_select(const struct invocation *call, struct review *review, struct e
 
 int report_use_safe_path(const struct sandbox *sandbox, struct error *err)
 {
-    AUTO_PROJECT project = {0};
-
-    TRY(review_load_policy(sandbox, &project, err));
-    AUTO_FREE char *path = environment_safe_path(&project, &sandbox->written);
+    AUTO_FREE char *path = environment_safe_path(sandbox->state, sandbox->workspace);
     return setenv("PATH", path, 1) < 0 ? FAIL_ERRNO(err, "cannot set PATH") : 0;
 }

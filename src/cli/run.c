@@ -126,9 +126,15 @@ int run_command(struct invocation *call, struct error *err)
         call->status = 128 + SIGKILL;
         return HINT(err, "its changes are kept: berm diff %s", sandbox.name);
     }
+    if (call->status == 128 + SIGXFSZ && project->policy.chosen[KEY_DISK])
+        say("a file grew past the disk limit (limits.disk)");
     if (session.kept)
-        return report(call, &sandbox, err);
-    if (!cli_has(call, "quiet") && !cli_has(call, "rm") && isatty(STDERR_FILENO))
+        TRY(report(call, &sandbox, err));
+    else if (!cli_has(call, "quiet") && !cli_has(call, "rm") && isatty(STDERR_FILENO))
         say("nothing changed");
+    /* The script or loop that runs berm never saw the key, and stops only if its child dies of it.
+     */
+    if (session.interrupted && getsid(0) != getpid())
+        kill(0, SIGINT);
     return 0;
 }

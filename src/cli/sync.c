@@ -45,8 +45,10 @@ static int sync_chosen(struct invocation *call, struct sandbox *sandbox, struct 
 int sync_command(struct invocation *call, struct error *err)
 {
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
-    struct syncing syncing = {.markers = cli_has(call, "markers")};
+    struct syncing syncing = {.markers = cli_has(call, "markers"), .keep = cli_has(call, "keep")};
     int result = sync_chosen(call, &sandbox, &syncing, err);
+    strv_merge(&syncing.marked, &syncing.left);
+    strv_free(&syncing.left);
     AUTO_STRV marked = syncing.marked;
     AUTO_JSON *report = json_pack(
         "{sosbsIsIsoso}", "sandbox", json_report_text(sandbox.name), "synced", result == 0, "files",

@@ -37,7 +37,7 @@ int undo_command(struct invocation *call, struct error *err)
     if (cli_has(call, "json"))
         json_print(report);
     else if (result == 0)
-        say("undid the apply of %s: %zu file%s%s restored%s", name, undoing.files,
+        say("undid the apply of %s: %zu path%s%s restored%s", name, undoing.files,
             text_plural(undoing.files), undoing.refs ? " and the branch" : "",
             undoing.pending ? "; its changes are pending again" : "");
     return result;

@@ -56,10 +56,14 @@ static void run_child(const struct spawn_request *request, int terminal, struct 
     environ = (char **)strv_words(&request->env);
     execvp(name, request->argv.items);
     bool missing = errno == ENOENT || errno == ENOTDIR;
-    if (missing && !strchr(name, '/'))
+    AUTO_FREE char *found =
+        missing ? process_find(name, getenv("PATH") ? getenv("PATH") : "") : NULL;
+    if (found && access(found, F_OK) == 0)
+        error_set(err, 0, "%s: its interpreter is not in the sandbox; --read can show it", name);
+    else if (missing && !strchr(name, '/'))
         error_set(err, 0, "%s: command not found", name);
     else
-        error_set(err, errno, "%s", name);
+        error_set(err, missing ? ENOENT : errno, "%s", name);
     err->code = missing ? 127 : 126;
 }
 

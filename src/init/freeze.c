@@ -39,15 +39,10 @@ void thaw_all(void)
 {
     if (depth == 0 || --depth > 0)
         return;
-    /* All at once, so that no shell wakes to find its children stopped. */
-    if (stopped_before.count == 0) {
-        kill(-1, SIGCONT);
-        return;
-    }
     AUTO_FD proc = dir_open("/proc");
     AUTO_STRV names = {0};
     dir_list(proc, SIZE_MAX, &names);
-    /* Children first, for the same reason. */
+    /* Children first, so that no shell wakes to find its own stopped. */
     for (size_t i = names.count; i-- > 0;) {
         long pid = strtol(names.items[i], NULL, 10);
 

@@ -60,8 +60,7 @@ static int reap(const struct commands *commands, int options, struct error *err)
             }
             command->pid = 0;
             fd_close(&command->terminal);
-            TRY(message_send_number(CHANNEL, MSG_EXITED, command->id,
-                                    (uint64_t)process_status(status), err));
+            TRY(message_send_number(CHANNEL, MSG_EXITED, command->id, (uint64_t)status, err));
         }
     }
     return 0;
@@ -75,12 +74,15 @@ static void bring_forward(const struct command *command)
     kill(-command->pid, SIGCONT);
 }
 
-static void signal_command(const struct command *command, int number)
+static void signal_command(const struct command *command, struct message *message)
 {
+    int number = (int)message_number(message);
+    bool whole_group = message_number(message);
     /* It may have left the group that was made for it. */
-    if (getpgid(command->pid) != command->pid)
+    if (!whole_group || getpgid(command->pid) != command->pid)
         kill(command->pid, number);
-    kill(-command->pid, number);
+    if (whole_group)
+        kill(-command->pid, number);
 }
 
 static int serve(struct commands *commands, struct message *message, struct error *err)
@@ -92,7 +94,7 @@ static int serve(struct commands *commands, struct message *message, struct erro
         return spawn(commands, message, err);
     case MSG_SIGNAL:
         if (command)
-            signal_command(command, (int)message_number(message));
+            signal_command(command, message);
         return 0;
     case MSG_FOREGROUND:
         if (command)

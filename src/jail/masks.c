@@ -22,18 +22,18 @@ bool masks_below(const struct jail_plan *plan, const char *target)
 }
 
 /* An overlay shows the mode of a directory's top layer, so each one here has the host's. */
-static int mirror_dir(int source, int layer, const char *path)
+static int mirror_dir(int source, int layer, const char *path, bool invent)
 {
     int existing = dir_open_beneath(layer, path);
-    struct stat st;
+    struct stat st = {.st_mode = 0755};
 
     if (existing >= 0 || errno != ENOENT)
         return existing;
     AUTO_FD original = file_open_beneath(source, path, O_PATH | O_DIRECTORY, 0);
-    if (original < 0 || fstat(original, &st) < 0)
+    if (original < 0 ? !invent || errno != ENOENT : fstat(original, &st) < 0)
         return -1;
     AUTO_FREE char *parent_path = path_parent(path);
-    AUTO_FD parent = mirror_dir(source, layer, parent_path);
+    AUTO_FD parent = mirror_dir(source, layer, parent_path, invent);
     TRY(parent);
     TRY(mkdirat(parent, path_name(path), st.st_mode & 01777));
     return dir_open_beneath(parent, path_name(path));
@@ -46,7 +46,7 @@ static int adopt(int source, int layer, const char *path, int parent)
     int result = from < 0 ? -1 : file_copy(from, name, parent, name);
 
     if (result < 0 && errno == EISDIR) {
-        AUTO_FD dir = mirror_dir(source, layer, path);
+        AUTO_FD dir = mirror_dir(source, layer, path, false);
 
         result = dir < 0 ? -1 : 0;
     }
@@ -57,7 +57,7 @@ static int adopt(int source, int layer, const char *path, int parent)
 static int place(const struct jail_mask *mask, const char *path, int source, int layer)
 {
     AUTO_FREE char *parent_path = path_parent(path);
-    AUTO_FD parent = mirror_dir(source, layer, parent_path);
+    AUTO_FD parent = mirror_dir(source, layer, parent_path, mask->kind == MASK_REPLACE);
     const char *name = path_name(path);
     struct stat st = {.st_mode = 0644};
 

@@ -235,11 +235,13 @@ static int add_writable(struct builder *builder, const struct jail_mount *mount,
                         struct error *err)
 {
     TRY(attach(builder, mount_clone(source, MOUNT_SAFE), mount->target, err));
-    FOR_EACH (mask, &builder->plan->masks) {
-        const char *rest = path_below(mask->path, mount->target);
+    for (int pins = 1; pins >= 0; pins--) {
+        FOR_EACH (mask, &builder->plan->masks) {
+            const char *rest = path_below(mask->path, mount->target);
 
-        if (rest && *rest)
-            TRY(cover(builder, mask, err));
+            if (rest && *rest && (mask->kind == MASK_PIN) == pins)
+                TRY(cover(builder, mask, err));
+        }
     }
     return 0;
 }

@@ -71,6 +71,8 @@ static int parse_glob(enum key_id id, const char *value, const struct policy_pla
     AUTO_FREE char *pattern = rest ? text_format("%s%s", home, rest) : text_copy(value);
 
     TRY(check_path(value, err));
+    if (strchr(value, '{') && strchr(strchr(value, '{'), ','))
+        return FAIL(err, "\"%.80s\": braces are not expanded; write each pattern by itself", value);
     if (value[0] == '!')
         return FAIL(err, "\"%.80s\": patterns cannot be negated", value);
     if (id == KEY_HIDE && pattern[0] == '/') {

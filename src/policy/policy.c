@@ -50,7 +50,7 @@ static void adopt(struct policy *policy, enum key_id id, const struct setting *f
     const struct key *key = &policy_keys[id];
     struct setting *to = &policy->settings[id];
 
-    if (key_is_grant(key) && from->list.count == 0)
+    if (key_is_grant(key) && key->type != TYPE_VARIABLES && from->list.count == 0)
         strv_free(&to->list);
     STRV_EACH (item, &from->list) {
         if (key->type == TYPE_VARIABLES)
@@ -177,6 +177,9 @@ static int apply_ceiling(struct policy *policy, const struct policy_layers *laye
     for (enum key_id id = 0; id < KEY_COUNT; id++) {
         if (layers->ceiling.settings[id].origin)
             hold_under(policy, id, &layers->ceiling.settings[id]);
+        /* What can be written can be read. */
+        else if (id == KEY_WRITE && layers->ceiling.settings[KEY_READ].origin)
+            hold_under(policy, id, &layers->ceiling.settings[KEY_READ]);
         else if (implied.settings[id].origin)
             hold_under(policy, id, &implied.settings[id]);
     }

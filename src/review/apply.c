@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/dir.h"
 #include "base/path.h"
@@ -76,6 +77,17 @@ static int check_reviewed(struct review *review, const struct apply_options *opt
     return HINT(err, "review it again with `berm diff %s`, or pass --unreviewed", name);
 }
 
+static bool has_markers(const struct review *review, struct change *change)
+{
+    static const char marker[] = "<<<<<<< sandbox";
+    AUTO_CONTENT content = CONTENT_INIT;
+
+    return strv_has(&review->sandbox->marked, change->path) &&
+           change_open(&review->branch, change, SIDE_AFTER, &content) == 0 &&
+           content_load(&content, GIB) == 0 &&
+           memmem(buf_text(&content.bytes), content.bytes.len, marker, strlen(marker));
+}
+
 static int plan_files(struct review *review, struct application *plan, struct error *err)
 {
     FOR_EACH (change, &review->changes) {
@@ -83,6 +95,8 @@ static int plan_files(struct review *review, struct application *plan, struct er
 
         if (!change->selected)
             continue;
+        if (has_markers(review, change))
+            transition_conflict(&plan->files, change->path, "it still has conflict markers");
         TRY(merge_change(&review->branch, change, INTO_HOST, NULL, &plan->files, err));
         plan->merged += plan->files.count > before && plan->files.items[before].in_memory;
     }
@@ -184,8 +198,10 @@ static int note_applied(struct review *review, const struct apply_options *optio
         change->changed &= !change->selected;
     FOR_EACH (incoming, &review->arrivals) {
         if (options->commits && incoming->commits.count > 0 && !*incoming->prefix &&
-            !options->branch)
+            !options->branch) {
             text_replace(&review->sandbox->head, incoming->tip);
+            text_replace(&review->sandbox->branch, incoming->host_branch);
+        }
         incoming->delivered = options->commits;
     }
     return review_store_standing(review, true, true, err);

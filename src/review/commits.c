@@ -25,6 +25,8 @@ static void incoming_free(struct incoming *incoming)
     free(incoming->host_head);
     free(incoming->host_branch);
     free(incoming->tip);
+    free(incoming->branch);
+    strv_free(&incoming->hidden_paths);
     strv_free(&incoming->known);
     strv_free(&incoming->entries[0]);
     strv_free(&incoming->entries[1]);
@@ -60,7 +62,18 @@ static int gather(const struct sandbox *sandbox, const struct branch *branch, co
     if (pack < 0 || unlinkat(sandbox->dir, SCRATCH "/pack", 0) < 0)
         return FAIL_ERRNO(err, "cannot make room for them");
     int packed = commits_export(sandbox, incoming, pack, stranded, err);
-    return packed <= 0 ? packed : commits_inspect(branch, incoming, pack, err);
+    if (packed <= 0)
+        return packed;
+    TRY(commits_inspect(branch, incoming, pack, err));
+    /* If the host has dropped the base commit, a fast-forward would bring that back unlisted. */
+    if (!*prefix && sandbox->head && incoming->host_head &&
+        !text_equal(sandbox->head, incoming->host_head))
+        incoming->fast_forward &=
+            repo_git(&incoming->repo,
+                     WORDS("merge-base", "--is-ancestor", sandbox->head, incoming->host_head), NULL,
+                     NULL, err) == 0;
+    incoming->went_back = incoming->commits.count == 0;
+    return 0;
 }
 
 static void add_repository(const struct sandbox *sandbox, const struct branch *branch,

@@ -27,6 +27,7 @@ struct incoming {
     char *quarantine;
     char *host_head, *host_branch;
     char *tip;         /* the sandbox's HEAD */
+    char *branch;      /* the one that the sandbox has checked out, or NULL */
     struct strv known; /* "^ID" for the commits that the host has had */
     struct {
         struct commit *items; /* oldest first */
@@ -35,7 +36,9 @@ struct incoming {
     bool fast_forward;      /* the host's HEAD is an ancestor of the tip */
     struct strv entries[2]; /* from the host's HEAD to the tip, as in struct refmove */
     struct strv protected_paths;
-    bool delivered; /* the commits have just been applied */
+    struct strv hidden_paths; /* those of them that the host has, and kept from the sandbox */
+    bool went_back;           /* the tip is an older commit that the host has */
+    bool delivered;           /* the commits have just been applied */
 };
 
 struct arrivals {

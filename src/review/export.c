@@ -38,6 +38,7 @@ static int plan_view(const struct sandbox *sandbox, const struct repo *repo, str
     const char *inside = path_below(repo->common_dir, sandbox->workspace);
     const char *outside = sandbox->git_dir ? path_below(repo->common_dir, sandbox->git_dir) : NULL;
     AUTO_FREE char *config = path_join(repo->common_dir, "config");
+    AUTO_FREE char *held = path_join(sandbox->path, SANDBOX_BASE "/" BASE_HELD);
     AUTO_BUF text = {0};
 
     if (!inside && !outside)
@@ -48,7 +49,7 @@ static int plan_view(const struct sandbox *sandbox, const struct repo *repo, str
     AUTO_FD dir = dir_open_beneath(sandbox->dir, layer);
     if (dir < 0)
         return FAIL_ERRNO(err, "its git directory cannot be opened");
-    git_jail_plan(git, repo, repo->git_dir);
+    git_jail_plan(git, repo, repo->git_dir, held);
     struct jail_mount *view =
         jail_plan_mount(&git->plan, MOUNT_READ, repo->common_dir, sandbox->copy ? upper : NULL);
     view->upper = sandbox->copy ? NULL : TAKE(upper);
@@ -59,8 +60,7 @@ static int plan_view(const struct sandbox *sandbox, const struct repo *repo, str
     return 0;
 }
 
-/* Unless the sandbox moved HEAD itself, it shows the host's, which may be on another branch by now.
- */
+/* Unless the sandbox moved HEAD itself, this view has the host's, which may have moved since. */
 static const char *head_name(const struct sandbox *sandbox, const struct incoming *incoming)
 {
     const char *git_dir = incoming->repo.git_dir;
@@ -68,12 +68,13 @@ static const char *head_name(const struct sandbox *sandbox, const struct incomin
     AUTO_FREE char *head =
         inside ? text_format(SANDBOX_WORKSPACE_LAYER "/%s/HEAD", inside)
                : text_format(SANDBOX_GIT_LAYER "/./%s/HEAD", path_below(git_dir, sandbox->git_dir));
-    AUTO_FREE char *reftable = path_join(incoming->repo.common_dir, "reftable");
+
     AUTO_FD own = file_open_beneath(sandbox->dir, head, O_PATH, 0);
 
-    return own >= 0 || *incoming->prefix || !sandbox->branch || file_exists(AT_FDCWD, reftable)
+    return own >= 0 || *incoming->prefix || !sandbox->head || repo_uses_reftable(&incoming->repo)
                ? "HEAD"
-               : sandbox->branch;
+           : sandbox->branch ? sandbox->branch
+                             : sandbox->head;
 }
 
 static bool host_has(const struct repo *repo, const char *id)
@@ -98,7 +99,7 @@ static int find_stranded(const struct git_jail *git, const struct incoming *inco
 
     if (git_jail_run(git,
                      WORDS("for-each-ref", "--format=%(objectname) %(refname)", unmerged,
-                           "refs/heads", "refs/stash"),
+                           "refs/heads", "refs/stash", "refs/tags", "refs/notes"),
                      (struct errand){.output = &refs}, err) != 0)
         return -1;
     strv_split(&lines, refs.data, "\n");
@@ -119,7 +120,7 @@ static int find_stranded(const struct git_jail *git, const struct incoming *inco
         if (text_ends(answers.items[i], " missing"))
             strv_printf(
                 stranded,
-                "%s%s%.200s has commits that are not on the sandbox's HEAD, and only those cross",
+                "%s%s%.200s has commits that stay behind; to take them, first merge them with `berm run --continue`",
                 incoming->prefix, *incoming->prefix ? ": " : "", names.items[i]);
     return 0;
 }
@@ -129,10 +130,16 @@ int commits_export(const struct sandbox *sandbox, struct incoming *incoming, int
 {
     AUTO_GIT_JAIL git = GIT_JAIL_INIT;
     AUTO_BUF wanted = {0};
+    AUTO_BUF branch = {0};
 
     TRY(plan_view(sandbox, &incoming->repo, &git, err));
     TRY(git_jail_start(&git, err));
-    AUTO_FREE char *head = text_format("%s^{commit}", head_name(sandbox, incoming));
+    const char *name = head_name(sandbox, incoming);
+    AUTO_FREE char *head = text_format("%s^{commit}", name);
+    if (git_jail_run(&git, WORDS("rev-parse", "--symbolic-full-name", name),
+                     (struct errand){.output = &branch}, err) == 0 &&
+        text_starts(branch.data, "refs/heads/"))
+        incoming->branch = text_format("%.250s", text_trim(branch.data));
     TRY(git_jail_id(&git, WORDS("rev-parse", "--quiet", "--verify", head), &incoming->tip, err));
     if (!incoming->tip && incoming->host_head)
         return FAIL(err, "its HEAD names no commit");

@@ -14,7 +14,8 @@
 #define GIT_MEMORY (4 * GIB)
 #define GIT_OUTPUT (8 * GIB)
 
-void git_jail_plan(struct git_jail *git, const struct repo *repo, const char *git_dir)
+void git_jail_plan(struct git_jail *git, const struct repo *repo, const char *git_dir,
+                   const char *more_objects)
 {
     AUTO_FREE char *named = path_join(repo->common_dir, "objects");
     AUTO_FREE char *objects = path_resolve(named);
@@ -30,13 +31,15 @@ void git_jail_plan(struct git_jail *git, const struct repo *repo, const char *gi
     jail_plan_mount(&git->plan, MOUNT_READ, HOST_OBJECTS, objects);
     buf_add_text(&search, "GIT_ALTERNATE_OBJECT_DIRECTORIES=" HOST_OBJECTS);
     repo_alternates(repo, &alternates);
+    if (more_objects && access(more_objects, F_OK) == 0)
+        strv_add(&alternates, more_objects);
     for (size_t i = 0; i < alternates.count; i++) {
         AUTO_FREE char *target = text_format(HOST_OBJECTS "-%zu", i);
 
         jail_plan_mount(&git->plan, MOUNT_READ, target, alternates.items[i]);
         buf_printf(&search, ":%s", target);
     }
-    strv_add_words(&git->env, WORDS("PATH=" SYSTEM_PATH, "LC_ALL=C", "GIT_WORK_TREE=/tmp",
+    strv_add_words(&git->env, WORDS(SYSTEM_PATH_VARIABLE, "LC_ALL=C", "GIT_WORK_TREE=/tmp",
                                     "GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1",
                                     "GIT_NO_LAZY_FETCH=1", search.data));
     strv_printf(&git->env, "GIT_DIR=%s", git_dir);

@@ -18,7 +18,8 @@ struct git_jail {
 
 /* Plans a jail that shows the system, and the objects of `repo` for git to read. Add to it freely.
  */
-void git_jail_plan(struct git_jail *git, const struct repo *repo, const char *git_dir);
+void git_jail_plan(struct git_jail *git, const struct repo *repo, const char *git_dir,
+                   const char *more_objects);
 int git_jail_start(struct git_jail *git, struct error *err);
 
 /* Runs git with `args`, and the streams of `errand`. Returns as control_run does. */

@@ -33,7 +33,7 @@ static void raw_change_free(struct raw_change *raw)
 static int enter_quarantine(const struct incoming *incoming, struct git_jail *git,
                             struct error *err)
 {
-    git_jail_plan(git, &incoming->repo, QUARANTINE);
+    git_jail_plan(git, &incoming->repo, QUARANTINE, NULL);
     jail_plan_mount(&git->plan, MOUNT_OWN, QUARANTINE, incoming->quarantine);
     return git_jail_start(git, err);
 }
@@ -56,9 +56,9 @@ static int parse_raw(const char *line, const char *path, struct raw_change *raw,
 static int judge(struct inspector *inspector, const char *path, const struct raw_change *raw)
 {
     const struct branch *branch = inspector->branch;
-    bool protected = protection_covers(&branch->protection, path) ||
-                     strv_has(&branch->secrecy->scrubbed, path) ||
-                     secrecy_covers(branch->secrecy, path, false) ||
+    bool hidden =
+        strv_has(&branch->secrecy->scrubbed, path) || secrecy_covers(branch->secrecy, path, false);
+    bool protected = hidden || protection_covers(&branch->protection, path) ||
                      (strchr(path, '/') && strcasecmp(path_name(path), "HEAD") == 0);
     AUTO_BUF target = {0};
 
@@ -70,6 +70,8 @@ static int judge(struct inspector *inspector, const char *path, const struct raw
         protected =
             target.len == 0 || protection_covers_link(&branch->protection, path, target.data);
     }
+    if (hidden && file_exists(branch->host, path))
+        strv_add_once(&inspector->incoming->hidden_paths, path);
     if (protected)
         strv_add(&inspector->incoming->protected_paths, path);
     return protected;

@@ -31,22 +31,28 @@ static bool is_in_mid_operation(const struct repo *repo)
     return false;
 }
 
-/* What is staged and is also in the work tree goes through the merge there, and so is not lost. */
-static bool is_in_work_tree(const struct repo *repo, const char *path, const char *staged)
+/* Sorted, and never empty. */
+static int list_unstaged(const struct repo *repo, struct strv *paths, struct error *err)
 {
-    AUTO_FD top = dir_open(repo->top);
-    struct entry entry;
+    AUTO_BUF listing = {0};
+    const char *path;
 
-    if (transition_look(top, path, &entry) < 0 || !staged || entry.type != ENTRY_FILE)
-        return !staged && entry.type == ENTRY_ABSENT;
-    AUTO_FREE char *id = repo_git_line(repo, WORDS("hash-object", "--no-filters", "--", path));
-    return id && text_ends(staged, id);
+    TRY(repo_git_unfiltered(
+        repo, NULL,
+        WORDS("diff", "-z", "--name-only", "--no-ext-diff", "--no-textconv", "--ignore-submodules"),
+        NULL, &listing, err));
+    strv_add(paths, "");
+    for (size_t at = 0; (path = buf_next_field(&listing, &at));)
+        strv_add(paths, path);
+    strv_sort(paths);
+    return 0;
 }
 
 static int plan_index(const struct incoming *incoming, struct refmove *move,
                       struct transition *files, struct error *err)
 {
     AUTO_STRV index = {0};
+    AUTO_STRV unstaged = {0};
 
     TRY(refmove_read_index(&incoming->repo, &index, err));
     for (size_t i = 0; i < incoming->entries[MOVE_AFTER].count; i++) {
@@ -56,8 +62,11 @@ static int plan_index(const struct incoming *incoming, struct refmove *move,
         const char *staged = refmove_index_entry(&index, name);
         AUTO_FREE char *path = path_join(incoming->prefix, name);
 
-        if (!refmove_index_has(&index, old) && !refmove_index_has(&index, new) &&
-            !is_in_work_tree(&incoming->repo, name, staged))
+        bool own = !refmove_index_has(&index, old) && !refmove_index_has(&index, new);
+        if (own && unstaged.count == 0)
+            TRY(list_unstaged(&incoming->repo, &unstaged, err));
+        /* What is staged and is also in the work tree goes through the merge there. */
+        if (own && strv_search(&unstaged, name))
             transition_conflict(files, path,
                                 "the host has staged a version that exists nowhere else");
         if (staged)
@@ -70,6 +79,16 @@ static int plan_index(const struct incoming *incoming, struct refmove *move,
     return 0;
 }
 
+/* A branch that the sandbox made for its work stands for the one on which it started. */
+static bool is_for_another_branch(const struct sandbox *sandbox, const struct incoming *incoming)
+{
+    if (*incoming->prefix || text_equal(incoming->branch, incoming->host_branch))
+        return false;
+    AUTO_FREE char *on_host =
+        incoming->branch ? refmove_resolve(&incoming->repo, incoming->branch) : NULL;
+    return on_host || !text_equal(sandbox->branch, incoming->host_branch);
+}
+
 static int check_can_land(const struct review *review, const struct apply_options *options,
                           const struct incoming *incoming, struct application *plan,
                           struct error *err)
@@ -79,6 +98,18 @@ static int check_can_land(const struct review *review, const struct apply_option
 
     if (is_in_mid_operation(&incoming->repo)) {
         error_set(err, 0, "a merge or rebase is under way in %s, so nothing was applied", where);
+    } else if (is_for_another_branch(review->sandbox, incoming)) {
+        error_set(
+            err, 0,
+            "the commits of %s are on %s, and the host has %s checked out, so nothing was applied",
+            name, repo_branch_name(incoming->branch), repo_branch_name(incoming->host_branch));
+        error_hint(err, "switch to the branch that is to get them, or");
+    } else if (incoming->hidden_paths.count > 0) {
+        /* The host's secret would become a tracked file with a change, ready to be committed. */
+        STRV_EACH (path, &incoming->hidden_paths)
+            transition_conflict(&plan->files, path,
+                                "hidden from the sandbox, and changed by a commit");
+        error_set(err, 0, "commits of %s touch hidden files, so nothing was applied", name);
     } else if (!incoming->fast_forward) {
         error_set(
             err, 0,

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "review/undo.h"
 #include "sandbox/upkeep.h"
+#include "workspace/merge.h"
 
 int review_prepare_process(const struct state *state, struct error *err)
 {
@@ -42,6 +43,7 @@ int review_open_base(struct sandbox *sandbox, struct review *review, struct erro
                     sandbox->path);
     }
     repo_open(sandbox->workspace, &branch->repo);
+    branch->home = sandbox->state->home;
     branch->copy = sandbox->copy;
     branch->secrecy = &sandbox->secrecy;
     branch->upper = dir_open_beneath(sandbox->dir, SANDBOX_WORKSPACE_LAYER);
@@ -58,6 +60,7 @@ int review_scan(struct review *review, struct error *err)
     review->scanned = clock_wall();
     arrivals_free(&review->arrivals);
     TRY(changes_scan(&review->branch, &review->changes, err));
+    merge_advance_bases(&review->branch, &review->changes);
     arrivals_find(review->sandbox, &review->branch, &review->changes, &review->arrivals);
     changes_find_renames(&review->branch, &review->changes);
     return 0;
@@ -92,7 +95,8 @@ static int gather_protection(struct review *review, struct error *err)
     strv_merge(&patterns, &sandbox->protect);
     strv_merge(&patterns, policy_list(&project.policy, KEY_PROTECT));
     git_settings_read(&branch->repo, sandbox->state->home, &branch->git);
-    protection_init(&branch->protection, &branch->repo, &branch->git, &patterns);
+    protection_init(&branch->protection, sandbox->workspace, &patterns);
+    protection_add_repo(&branch->protection, &branch->repo, &branch->git);
     return 0;
 }
 
@@ -106,6 +110,11 @@ int review_settle(struct review *review, struct error *err)
     TRY(review_store_standing(review, false, false, err));
     table_close(&branch->base.manifest);
     capture_forget(branch->base.capture.dir);
+    /* Its commits build on the host's objects. */
+    if (review->sandbox->commits > 0 && branch->repo.git_dir)
+        capture_hold_objects(&branch->base.capture);
+    else
+        dir_remove(branch->base.capture.dir, BASE_HELD);
     return 0;
 }
 
@@ -162,7 +171,9 @@ int review_store_standing(struct review *review, bool applied, bool durable, str
              review->changes.unreachable)
         sandbox->standing = STANDING_PENDING;
     else
-        sandbox->standing = tally.ignored && !applied ? STANDING_IGNORED : STANDING_APPLIED;
+        sandbox->standing = !applied && (tally.ignored || sandbox_keeps_home(sandbox))
+                                ? STANDING_IGNORED
+                                : STANDING_APPLIED;
     return sandbox_save(sandbox, durable, err);
 }
 

@@ -16,9 +16,11 @@ struct syncer {
     struct project project;
     struct session session; /* of a sandbox that was started for this */
     struct transition files;
-    char *head, *branch; /* the host's */
-    const char *own_tip; /* the sandbox's, if it has commits */
-    char *scratch;       /* inside */
+    struct table_draft unsettled; /* paths that stay in conflict, and so get no base */
+    char *head, *branch;          /* the host's */
+    const char *own_tip;          /* the sandbox's, if it has commits */
+    bool switched;                /* the host is on another branch now */
+    char *scratch;                /* inside */
 };
 
 static void syncer_free(struct syncer *syncer)
@@ -31,6 +33,7 @@ static void syncer_free(struct syncer *syncer)
     session_close(&syncer->session);
     project_free(&syncer->project);
     transition_free(&syncer->files);
+    table_draft_free(&syncer->unsettled);
     free(syncer->head);
     free(syncer->branch);
     free(syncer->scratch);
@@ -48,7 +51,7 @@ static int git_inside(const struct syncer *syncer, const char *const *args, stru
                                 "core.fsmonitor=false", "-c", "protocol.file.allow=always", "-c",
                                 "gc.auto=0", "-c", "maintenance.auto=false"));
     strv_add_words(&argv, args);
-    strv_add_words(&env, WORDS("PATH=" SYSTEM_PATH, "LC_ALL=C"));
+    strv_add_words(&env, WORDS(SYSTEM_PATH_VARIABLE, "LC_ALL=C"));
     strv_printf(&env, "HOME=%s", review->sandbox->state->home);
     if (output)
         buf_reserve(output, 0);
@@ -88,7 +91,7 @@ static int rebase_aside(struct syncer *syncer, const struct incoming *incoming, 
         return FAIL(err, "the last commit has no committer");
     if (git_inside(syncer,
                    WORDS("-C", dir, "-c", names.items[0], "-c", names.items[1], "rebase", "--quiet",
-                         "--onto", syncer->head, old_head ? old_head : "--root"),
+                         "--rebase-merges", "--onto", syncer->head, old_head ? old_head : "--root"),
                    NULL, err) < 0) {
         git_inside(syncer, WORDS("-C", dir, "diff", "-z", "--name-only", "--diff-filter=U"),
                    &output, &ignored);
@@ -123,7 +126,7 @@ static int plan_head(struct syncer *syncer, char **tip, struct error *err)
     syncer->scratch = text_format("/tmp/.berm-sync-%llx", (unsigned long long)clock_wall());
     int result = rebase_aside(syncer, own, tip, err);
     control_run(syncer->session.control,
-                &(struct errand){WORDS("rm", "-rf", syncer->scratch), WORDS("PATH=" SYSTEM_PATH),
+                &(struct errand){WORDS("rm", "-rf", syncer->scratch), WORDS(SYSTEM_PATH_VARIABLE),
                                  "/", .seconds = 60},
                 &ignored);
     syncer->result->commits = own->commits.count;
@@ -142,14 +145,17 @@ static int plan_files(struct syncer *syncer, bool *host_changed, struct error *e
             continue;
         *host_changed |= change_same(&review->branch, change, SIDE_BEFORE, SIDE_HOST) == 0;
         TRY(merge_change(&review->branch, change, INTO_SANDBOX, marked, &syncer->files, err));
-        if (syncer->files.conflicts.count == conflicts || (!marked && !change->ignored_len))
+        /* Build products that both sides made anew need not hold up the rest. */
+        if (syncer->files.conflicts.count == conflicts ||
+            (!marked && !syncer->result->keep && !change->ignored_len))
             continue;
-        /* Build products that both sides made anew are not worth a conflict: the sandbox keeps its
-         * own. */
+        AUTO_FREE char *conflict = TAKE(syncer->files.conflicts.items[conflicts]);
+        syncer->files.conflicts.count = conflicts;
+        if (syncer->result->keep)
+            continue;
+        table_draft_add(&syncer->unsettled, change->path, &(struct entry){.type = ENTRY_UNKNOWN});
         if (!change->ignored_len)
-            strv_printf(marked, "%s; the sandbox's version stays",
-                        syncer->files.conflicts.items[conflicts]);
-        free(TAKE(syncer->files.conflicts.items[--syncer->files.conflicts.count]));
+            strv_printf(&syncer->result->left, "%s; --keep settles it for the sandbox", conflict);
     }
     return 0;
 }
@@ -206,7 +212,13 @@ static int write_inside(struct syncer *syncer, struct error *err)
     const char *old = syncer->own_tip ? syncer->own_tip : syncer->review->sandbox->head;
     if (!old || git_inside(syncer, WORDS("read-tree", "-i", "-m", old, tip), NULL, err) < 0)
         TRY(git_inside(syncer, WORDS("read-tree", "-i", "--reset", tip), NULL, err));
-    return git_inside(syncer, WORDS("update-ref", "-m", "berm: sync", "HEAD", tip), NULL, err);
+    if (syncer->switched && syncer->branch)
+        TRY(git_inside(syncer, WORDS("symbolic-ref", "HEAD", syncer->branch), NULL, err));
+    return git_inside(syncer,
+                      WORDS("update-ref", "-m", "berm: sync",
+                            syncer->switched && !syncer->branch ? "--no-deref" : "--deref", "HEAD",
+                            tip),
+                      NULL, err);
 }
 
 /* `since` is from before the scan, so whatever the host has changed after that is still noticed. */
@@ -218,12 +230,14 @@ static int renew_base(struct syncer *syncer, int64_t since, struct error *err)
 
     base->capture.since = sandbox->since = since;
     sandbox->epoch++;
+    strv_merge(&sandbox->marked, &syncer->result->marked);
     text_replace(&sandbox->head, syncer->head);
     text_replace(&sandbox->branch, syncer->branch);
     /* Unsettled, it is pinned again by whoever looks next, should this be cut short. */
     sandbox->standing = STANDING_UNSETTLED;
     TRY(sandbox_save(sandbox, true, err));
     base_reset(base);
+    TRY(base_pin(base, &syncer->unsettled, true, err));
     if (review->running)
         TRY(capture_all(&base->capture, true, err));
     TRY(base_open(base, err));
@@ -242,6 +256,30 @@ static int is_reviewed(struct review *review, struct error *err)
     return shown <= 0 ? shown : differences.count == 0;
 }
 
+static int check_commits(const struct syncer *syncer, struct error *err)
+{
+    const struct sandbox *sandbox = syncer->review->sandbox;
+
+    FOR_EACH (incoming, &syncer->review->arrivals) {
+        if (incoming->commits.count == 0)
+            continue;
+        if (*incoming->prefix && !incoming->fast_forward)
+            error_set(err, 0,
+                      "both sides have commits in %s, and only the workspace's own are rebased",
+                      incoming->prefix);
+        else if (!*incoming->prefix && syncer->switched &&
+                 !text_equal(incoming->branch, syncer->branch))
+            error_set(err, 0, "the commits of %s are on %s, and the host has %s checked out",
+                      sandbox->name, repo_branch_name(incoming->branch),
+                      repo_branch_name(syncer->branch));
+        else
+            continue;
+        return HINT(err, "to merge them on the host: berm apply %s --branch %s", sandbox->name,
+                    sandbox->name);
+    }
+    return 0;
+}
+
 int sync_sandbox(struct review *review, struct syncing *syncing, struct error *err)
 {
     AUTO(syncer_free)
@@ -256,7 +294,10 @@ int sync_sandbox(struct review *review, struct syncing *syncing, struct error *e
     int reviewed = is_reviewed(review, err);
     TRY(reviewed);
     repo_head(&review->branch.repo, &syncer.head, &syncer.branch);
-    syncing->head_moved = syncer.head && !text_equal(syncer.head, review->sandbox->head);
+    syncer.switched = !text_equal(syncer.branch, review->sandbox->branch);
+    syncing->head_moved =
+        syncer.head && (syncer.switched || !text_equal(syncer.head, review->sandbox->head));
+    TRY(check_commits(&syncer, err));
     TRY(plan_files(&syncer, &host_changed, err));
     if (syncer.files.conflicts.count > 0 && !syncing->head_moved)
         return refuse(&syncer, err);

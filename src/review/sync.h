@@ -5,9 +5,10 @@
 
 struct syncing {
     bool markers; /* write conflicts into the files, and go on */
+    bool keep;    /* settle those that cannot be marked for the sandbox */
     size_t files, commits;
     bool head_moved;
-    struct strv conflicts, marked;
+    struct strv conflicts, marked, left; /* what refused it; what has markers; what is unsettled */
 };
 
 /* On a conflict it fails, lists them, and changes nothing. A running sandbox is frozen meanwhile.

@@ -4,8 +4,10 @@
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/sysmacros.h>
+#include <sys/wait.h>
 
 #include "base/file.h"
+#include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "sandbox/terminal.h"
@@ -22,7 +24,8 @@ struct relay {
     struct pump streams[3];
     int signals;
     sigset_t earlier_mask;
-    int status; /* -1 while the command runs */
+    bool interrupted; /* by the user at the keyboard */
+    int status;       /* -1 while the command runs */
 };
 
 static void relay_free(struct relay *relay)
@@ -89,10 +92,16 @@ static int catch_signals(struct relay *relay, struct spawn_request *request, str
 
 static void tell(const struct relay *relay, enum message_type type, int number)
 {
+    AUTO_MESSAGE message = {.type = type};
     struct error ignored;
 
+    message_put_number(&message, (uint64_t)number);
+    /* Signals that end or resume a job go to all of it. The others mean something to one program.
+     */
+    message_put_number(&message, number == SIGINT || number == SIGQUIT || number == SIGTERM ||
+                                     number == SIGCONT);
     /* If the supervisor has gone, the next read says so. */
-    message_send_number(relay->session->control, type, 0, (uint64_t)number, &ignored);
+    message_send(relay->session->control, &message, &ignored);
 }
 
 static void claim_keyboard(struct relay *relay)
@@ -150,12 +159,20 @@ static void on_signal(struct relay *relay)
 
     if (read(relay->signals, &info, sizeof(info)) != sizeof(info))
         return;
+    relay->interrupted |= info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL;
     if (info.ssi_signo == SIGWINCH || info.ssi_signo == SIGCONT)
         terminal_copy_size(&relay->terminal);
     else if (info.ssi_signo == SIGTSTP)
         suspend(relay, SIGTSTP, false);
     else
         tell(relay, MSG_SIGNAL, (int)info.ssi_signo);
+}
+
+static void on_exited(struct relay *relay, int wait_status)
+{
+    relay->status = process_status(wait_status);
+    relay->session->interrupted = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT &&
+                                  (relay->interrupted || relay->terminal.keys.saw_mark);
 }
 
 static int on_message(struct relay *relay, struct error *err)
@@ -175,7 +192,7 @@ static int on_message(struct relay *relay, struct error *err)
         on_stopped(relay, (int)message_number(&message));
         break;
     case MSG_EXITED:
-        relay->status = (int)(message_number(&message) & 0xff);
+        on_exited(relay, (int)(message_number(&message) & 0xffff));
         break;
     case MSG_ENDED:
         session_note_end(relay->session, &message);

@@ -134,7 +134,7 @@ int control_run(int channel, const struct errand *errand, struct error *err)
     TRY(message_send(channel, &message, err));
     if (control_await(channel, MSG_EXITED, errand->seconds, &message, err) < 0)
         return WRAP(err, "%s", errand->argv[0]);
-    int status = (int)(message_number(&message) & 0xff);
+    int status = process_status((int)(message_number(&message) & 0xffff));
     if (errand->output &&
         (lseek(stdio[1], 0, SEEK_SET) < 0 || fd_read_all(stdio[1], OUTPUT_MAX, errand->output) < 0))
         return FAIL_ERRNO(err, "cannot take the output of %s", errand->argv[0]);

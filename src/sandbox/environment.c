@@ -72,16 +72,14 @@ void environment_make(const struct policy *policy, const char *name, const char 
         strv_set_variable(env, entry);
 }
 
-char *environment_safe_path(const struct project *project, const struct strv *written)
+char *environment_safe_path(const struct state *state, const char *workspace)
 {
     AUTO_STRV writable = {0};
     AUTO_STRV dirs = {0};
     AUTO_STRV safe = {0};
 
-    strv_add(&writable, project->workspace);
-    strv_merge(&writable, written);
-    STRV_EACH (path, policy_list(&project->policy, KEY_WRITE))
-        strv_add_owned(&writable, path_resolve(path));
+    strv_add(&writable, workspace);
+    state_written(state, &writable);
     strv_split(&dirs, getenv("PATH") ? getenv("PATH") : "", ":");
     STRV_EACH (dir, &dirs) {
         AUTO_FREE char *real = dir[0] == '/' ? realpath(dir, NULL) : NULL;

@@ -6,5 +6,5 @@
 void environment_make(const struct policy *policy, const char *name, const char *home,
                       const char *dir, struct strv *env);
 
-/* The caller's PATH without the workspace, the policy's write grants and the trees in `written`. */
-char *environment_safe_path(const struct project *project, const struct strv *written);
+/* The caller's PATH without the workspace and the trees that any sandbox could write to. */
+char *environment_safe_path(const struct state *state, const char *workspace);

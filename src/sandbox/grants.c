@@ -1,10 +1,8 @@
-/* The paths that a policy lets in, and what must stay out of reach under any of them. */
+/* The paths that a policy lets in. */
 #include <stdlib.h>
 
 #include "base/dir.h"
-#include "base/glob.h"
 #include "base/path.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "jail/landlock.h"
 #include "sandbox/layout.h"
@@ -113,9 +111,12 @@ static int add_grant(struct layout *layout, enum key_id id, const char *path, st
     /* The workspace is readable already. Naming a file there lifts the default that hides it. */
     if (id == KEY_READ && path_below(path, layout->sandbox->workspace)) {
         strv_add(&layout->granted, path);
-        return 0;
+        return file_exists(AT_FDCWD, path) ? 0 : FAIL_ERRNO(err, "it cannot be found");
     }
-    AUTO_FREE char *real = layout_resolve(layout, path, &layout->writable, true);
+    AUTO_STRV untrusted = {0};
+    strv_merge(&untrusted, &layout->writable);
+    state_written(layout->sandbox->state, &untrusted);
+    AUTO_FREE char *real = layout_resolve(layout, path, &untrusted, true);
     if (!real && errno == ELOOP) {
         error_set(err, 0, "it leads through a link that a repository or a sandbox could have made");
         return HINT(err, "name the link's target instead");
@@ -139,102 +140,15 @@ int layout_add_grants(struct layout *layout, struct error *err)
     static const enum key_id keys[] = {KEY_READ, KEY_WRITE, KEY_DEVICES, KEY_SOCKETS};
     const struct policy *policy = &layout->project->policy;
 
-    strv_add(&layout->writable, layout->sandbox->workspace);
     STRV_EACH (path, policy_list(policy, KEY_WRITE))
-        strv_add_owned(&layout->writable, path_resolve(path));
+        strv_add_owned(&layout->direct, path_resolve(path));
+    strv_add(&layout->writable, layout->sandbox->workspace);
+    strv_merge(&layout->writable, &layout->direct);
+    if (layout->direct.count > 0)
+        TRY(state_note_written(layout->sandbox->state, &layout->direct, err));
     for (size_t i = 0; i < COUNT(keys); i++)
         STRV_EACH (path, policy_list(policy, keys[i]))
             if (add_grant(layout, keys[i], path, err) < 0)
                 return refuse(layout, keys[i], path, err);
     return 0;
-}
-
-/* If a directory on the way to `path` could be renamed, another could be put in its place. */
-static void pin_parents(struct layout *layout, const char *path, const struct strv *direct)
-{
-    AUTO_FREE char *parent = path_parent(path);
-
-    if (!path_below_any(parent, direct) || strv_has(direct, parent))
-        return;
-    pin_parents(layout, parent, direct);
-    if (!jail_plan_find_mask(&layout->plan, MASK_PIN, parent))
-        jail_plan_mask(&layout->plan, MASK_PIN, parent);
-}
-
-static int guard(struct layout *layout, const char *path, const struct strv *direct,
-                 struct strv *hidden, struct error *err)
-{
-    AUTO_FREE char *would_be = path_resolve(path);
-    AUTO_FD root =
-        path_below_any(would_be, direct) && !file_exists(AT_FDCWD, would_be) ? dir_open("/") : -1;
-    /* What is not there yet cannot be covered, and the sandbox could make it. */
-    AUTO_FD made = root >= 0 ? dir_make(root, would_be + 1, 0700) : -1;
-
-    if (root >= 0 && made < 0 && errno != EACCES)
-        return FAIL_ERRNO(err, "cannot make %s, to keep it from the sandbox", would_be);
-    AUTO_FREE char *real = layout_resolve(layout, path, direct, false);
-    if (!real && errno == ELOOP)
-        return FAIL(
-            err,
-            "a write grant would let the sandbox redirect the link in %s, which berm relies on",
-            path);
-    if (real) {
-        pin_parents(layout, real, direct);
-        strv_add(hidden, real);
-    }
-    return 0;
-}
-
-static int check_not_writable(const struct layout *layout, const struct strv *paths,
-                              const struct strv *direct, const struct strv *hidden,
-                              struct error *err)
-{
-    STRV_EACH (path, paths) {
-        AUTO_FREE char *real = realpath(path, NULL);
-
-        if (real && path_below_any(real, direct) && !path_below_any(real, hidden) &&
-            !path_below(real, layout->sandbox->workspace)) {
-            error_set(err, 0,
-                      "a write grant would let the sandbox change %s, which berm runs or obeys",
-                      real);
-            return HINT(err, "grant a narrower path");
-        }
-    }
-    return 0;
-}
-
-int layout_guard_berm(struct layout *layout, struct error *err)
-{
-    struct sandbox *sandbox = layout->sandbox;
-    AUTO_FREE char *user_policy = path_join(sandbox->state->config_dir, "policy.yaml");
-    AUTO_STRV direct = {0};
-    AUTO_STRV hidden = {0};
-    AUTO_STRV obeyed = {0};
-
-    strv_add_words(&direct, strv_words(&layout->writable) + 1);
-    strv_merge(&sandbox->written, &direct);
-    TRY(guard(layout, sandbox->state->named_path, &direct, &hidden, err));
-    TRY(guard(layout, sandbox->state->config_dir, &direct, &hidden, err));
-    TRY(guard(layout, "/etc/berm", &direct, &hidden, err));
-    /* A dotfile manager may have made this a link to somewhere else. */
-    if (strv_has(&layout->project->policy_files, user_policy))
-        TRY(guard(layout, user_policy, &direct, &hidden, err));
-    pin_parents(layout, sandbox->workspace, &direct);
-    if (sandbox->git_dir)
-        pin_parents(layout, sandbox->git_dir, &direct);
-    STRV_EACH (path, &hidden)
-        layout_hide(layout, path);
-
-    strv_merge(&obeyed, &layout->project->policy_files);
-    process_own_dirs(&obeyed);
-    STRV_EACH (path, &obeyed) {
-        AUTO_FREE char *real = path_resolve(path);
-        const char *inside = path_below(real, sandbox->workspace);
-        AUTO_FREE char *pattern = inside && *inside ? glob_quote(inside) : NULL;
-
-        if (pattern)
-            strv_add_once(&sandbox->protect, pattern);
-    }
-    strv_split(&obeyed, direct.count > 0 ? SYSTEM_PATH : "", ":");
-    return check_not_writable(layout, &obeyed, &direct, &hidden, err);
 }

@@ -94,7 +94,8 @@ static int make_dirs(struct launcher *launcher, struct error *err)
     AUTO_FD layer = dir_make(sandbox->dir, SANDBOX_LAYER, 0700);
 
     if (layer < 0 || (strict && dir_remove(layer, path_name(SANDBOX_HOME_LAYER)) < 0) ||
-        (mkdirat(sandbox->dir, SANDBOX_HOME_LAYER, 0700) < 0 && errno != EEXIST) ||
+        (mkdirat(sandbox->dir, SANDBOX_HOME_LAYER, 0700) < 0 &&
+         fchmodat(sandbox->dir, SANDBOX_HOME_LAYER, 0700, 0) < 0) ||
         make_layer(sandbox, SANDBOX_WORKSPACE_LAYER, SANDBOX_WORK, sandbox->workspace) < 0 ||
         (sandbox->git_dir &&
          make_layer(sandbox, SANDBOX_GIT_LAYER, SANDBOX_GIT_WORK, sandbox->git_dir) < 0) ||

@@ -18,6 +18,7 @@ struct session {
     pid_t supervisor;
     char *home; /* inside */
     bool ended;
+    bool interrupted;   /* the command died of the user's Ctrl-C */
     int imposed_status; /* by a limit, or 0 */
     bool kept;          /* the sandbox is still stored */
 };

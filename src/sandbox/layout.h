@@ -16,6 +16,7 @@ struct layout {
     struct jail_plan plan;
     char *home;           /* free of links */
     struct strv writable; /* every host tree in which this sandbox could make a link */
+    struct strv direct;   /* the write grants, free of links */
     struct strv granted;  /* what `read` and `write` name, free of links */
     struct strv warnings;
 };
@@ -28,10 +29,14 @@ void layout_free(struct layout *layout);
 int layout_add_grants(struct layout *layout, struct error *err);
 void layout_add_toolchains(struct layout *layout);
 int layout_guard_berm(struct layout *layout, struct error *err);
+int layout_hide_by_policy(struct layout *layout, struct error *err);
 int layout_hide_secrets(struct layout *layout, struct error *err);
 
 /* Makes an absolute path absent inside. In the workspace, apply then leaves it alone too. */
 void layout_hide(struct layout *layout, const char *path);
+
+/* Hiding a link alone would leave the secret in sight under its other name. */
+void layout_hide_target(struct layout *layout, const char *path);
 
 /*
  * Resolves `path`, and with `mirror` repeats in the jail each link on the way. Returns NULL with

@@ -1,6 +1,7 @@
 #include "sandbox/pump.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -90,6 +91,7 @@ static bool fill(struct pump *pump)
         fd_close(&pump->to);
     pump->len = (size_t)GREATER(got, 0);
     pump->done = 0;
+    pump->saw_mark |= pump->mark && memchr(pump->buffer, pump->mark, pump->len);
     if (pump->strip_returns)
         pump->len = without_returns(pump->buffer, pump->len);
     return got > 0;

@@ -53,7 +53,8 @@ static const struct field {
     FIELD("revealed", secrecy.revealed, FIELD_LIST),
     FIELD("scrubbed", secrecy.scrubbed, FIELD_LIST),
     FIELD("protect", protect, FIELD_LIST),
-    FIELD("written", written, FIELD_LIST),
+    FIELD("marked", marked, FIELD_LIST),
+    FIELD("named", named, FIELD_BOOL),
     FIELD("exit_status", exit_status, FIELD_INT),
     FIELD("files", files, FIELD_SIZE),
     FIELD("commits", commits, FIELD_SIZE),
@@ -216,6 +217,7 @@ int sandbox_create(const struct state *state, const char *name, const char *work
             return FAIL_ERRNO(err, "cannot make the sandbox %s in %s", chosen, state->path);
     }
     sandbox->workspace = text_copy(workspace);
+    sandbox->named = name;
     sandbox->created = clock_wall();
     sandbox->uid = geteuid();
     sandbox->gid = getegid();
@@ -321,6 +323,23 @@ bool sandbox_is_running(const struct sandbox *sandbox)
 bool sandbox_is_pending(const struct sandbox *sandbox)
 {
     return sandbox->standing <= STANDING_PENDING || sandbox_is_running(sandbox);
+}
+
+static enum walk_step find_own_file(const struct walk_entry *entry, void *unused)
+{
+    (void)unused;
+    /* Mount points are directories and empty files. */
+    bool own = S_ISREG(entry->st.st_mode) && entry->st.st_size > 0 &&
+               !words_have(WORDS(".gitconfig", ".config/git/ignore"), entry->path);
+    return own ? WALK_FAIL : WALK_ON;
+}
+
+bool sandbox_keeps_home(const struct sandbox *sandbox)
+{
+    if (!sandbox->named || sandbox->strict)
+        return false;
+    AUTO_FD home = dir_open_beneath(sandbox->dir, SANDBOX_HOME_LAYER);
+    return dir_walk(home, find_own_file, NULL) != 0;
 }
 
 const char *sandbox_state_name(const struct sandbox *sandbox)

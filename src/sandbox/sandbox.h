@@ -47,13 +47,14 @@ struct sandbox {
     uint32_t uid, gid;
     bool copy; /* the layer is a private copy, and no overlay's */
     bool strict;
+    bool named; /* by the user, who may then come back to it */
 
     int64_t since; /* the base's time */
     int64_t epoch; /* counts how often the base was made anew */
     char *head, *branch;
     struct secrecy secrecy;
     struct strv protect;
-    struct strv written; /* the host's trees that any of its runs could write to */
+    struct strv marked; /* files into which a sync wrote conflict markers */
 
     enum standing standing;
     int exit_status; /* of the last run, or -1 */
@@ -106,6 +107,9 @@ bool sandbox_is_running(const struct sandbox *sandbox);
 
 /* Running, or with changes that someone has yet to decide about. */
 bool sandbox_is_pending(const struct sandbox *sandbox);
+
+/* Whether it was named, and has more in its home than berm put there. */
+bool sandbox_keeps_home(const struct sandbox *sandbox);
 
 /* "running", "pending", "ignored", "applied" or "damaged". */
 const char *sandbox_state_name(const struct sandbox *sandbox);

@@ -126,6 +126,30 @@ int state_subdir(const struct state *state, const char *name, struct error *err)
     return dir < 0 ? FAIL_ERRNO(err, "cannot open %s/%s", state->path, name) : dir;
 }
 
+void state_written(const struct state *state, struct strv *trees)
+{
+    AUTO_BUF list = {0};
+    const char *tree;
+
+    file_read_beneath(state->dir, "written", 16 * MIB, &list);
+    for (size_t at = 0; (tree = buf_next_field(&list, &at));)
+        if (*tree == '/')
+            strv_add(trees, tree);
+}
+
+int state_note_written(const struct state *state, const struct strv *trees, struct error *err)
+{
+    AUTO_FD file = file_open_beneath(state->dir, "written", O_WRONLY | O_CREAT | O_APPEND, 0600);
+    AUTO_STRV known = {0};
+
+    state_written(state, &known);
+    STRV_EACH (tree, trees)
+        if (!strv_has(&known, tree) &&
+            (fd_write_all(file, tree, strlen(tree) + 1) < 0 || fsync(file) < 0))
+            return FAIL_ERRNO(err, "cannot write %s/written", state->path);
+    return 0;
+}
+
 char *state_key(const char *workspace)
 {
     uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */

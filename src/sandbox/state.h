@@ -6,6 +6,7 @@
  *   applies/          a journal for each apply, see workspace/journal.h
  *   unfinished        names the journal of an apply or undo that is under way
  *   trust/            a copy of each trusted berm.yaml
+ *   written           every tree that a sandbox has had a write grant for
  *   surveys/          caches, see workspace/survey.h and cache.h
  *   trash/            what is being removed
  */
@@ -13,6 +14,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/strv.h"
 
 #define STATE_SANDBOXES "sandboxes"
 #define STATE_APPLIES "applies"
@@ -39,6 +41,10 @@ int state_open(struct state *state, struct error *err);
 void state_close(struct state *state);
 
 int state_subdir(const struct state *state, const char *name, struct error *err);
+
+/* Links and programs in these trees may be a sandbox's work, whatever the policy is now. */
+void state_written(const struct state *state, struct strv *trees);
+int state_note_written(const struct state *state, const struct strv *trees, struct error *err);
 
 /* A file name that stands for a workspace. */
 char *state_key(const char *workspace);

@@ -223,7 +223,7 @@ static void finish(struct supervisor *supervisor)
     last_look(supervisor);
     bool untouched = !sandbox->copy && !supervisor->task->keep_base &&
                      dir_is_empty(sandbox->dir, SANDBOX_WORKSPACE_LAYER) &&
-                     dir_is_empty(sandbox->dir, SANDBOX_GIT_LAYER);
+                     dir_is_empty(sandbox->dir, SANDBOX_GIT_LAYER) && !sandbox_keeps_home(sandbox);
     bool kept =
         !(untouched || supervisor->task->temporary) || sandbox_retire(sandbox, &ignored) < 0;
     bool erased = !kept && !untouched && sandbox_erase(sandbox, PROMPT_REMOVAL) == 0;

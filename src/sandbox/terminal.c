@@ -88,6 +88,7 @@ void terminal_take_keyboard(struct terminal *terminal)
 {
     if (terminal->has_keyboard || tcgetattr(terminal->keyboard, &terminal->saved) < 0)
         return;
+    terminal->keys.mark = (char)terminal->saved.c_cc[VINTR];
     struct termios raw = terminal->saved;
     cfmakeraw(&raw);
     /* Whatever else writes to the screen, such as the rest of a pipeline, still needs its returns.

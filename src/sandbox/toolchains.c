@@ -69,26 +69,26 @@ static bool show(struct finder *finder, const char *dir, const char *name)
 }
 
 /* Package managers keep their own settings, tokens among them, inside each installed version. */
-static void hide_settings(struct finder *finder, const char *prefix, bool with_versions)
+static void hide_settings(struct finder *finder, const char *prefix, const char *group)
 {
     static const char *const settings[] = {
-        "pip.conf",         "etc/npmrc", "etc/pip.conf", ".condarc", "lib/node_modules/npm/npmrc",
-        "conf/settings.xml"};
-    AUTO_FREE char *versions = path_join(prefix, "versions");
-    AUTO_FD dir = with_versions ? dir_open(versions) : -1;
+        "pip.conf",          "etc/npmrc",  "etc/pip.conf", ".condarc", "lib/node_modules/npm/npmrc",
+        "conf/settings.xml", ".git/config"};
+    AUTO_FREE char *versions = path_join(prefix, group ? group : "");
+    AUTO_FD dir = group ? dir_open(versions) : -1;
     AUTO_STRV names = {0};
 
     for (size_t i = 0; i < COUNT(settings); i++) {
         AUTO_FREE char *path = path_join(prefix, settings[i]);
 
-        if (file_exists(AT_FDCWD, path))
+        if (file_exists(AT_FDCWD, path) && jail_plan_shows(&finder->layout->plan, path))
             layout_hide(finder->layout, path);
     }
     dir_list(dir, 1000, &names);
     STRV_EACH (name, &names) {
         AUTO_FREE char *version = path_join(versions, name);
 
-        hide_settings(finder, version, false);
+        hide_settings(finder, version, NULL);
     }
 }
 
@@ -105,7 +105,8 @@ static void show_prefix(struct finder *finder, const char *prefix)
         for (size_t part = 0; by_marker[i][part]; part++)
             if (!show(finder, prefix, by_marker[i][part]) && part == 0)
                 break;
-    hide_settings(finder, prefix, true);
+    hide_settings(finder, prefix, "versions");
+    hide_settings(finder, prefix, "plugins");
 }
 
 static void show_programs(struct finder *finder, const char *path, unsigned depth);
@@ -130,6 +131,20 @@ static void show_link_target(struct finder *finder, const char *link, unsigned d
         show_programs(finder, dir, depth + 1);
     }
     show(finder, real, "");
+}
+
+/* pip writes scripts whose first line names the Python of an environment somewhere else. */
+static void show_interpreter(struct finder *finder, int dir, const char *name, unsigned depth)
+{
+    AUTO_FD script = file_open_regular(dir, name);
+    char line[256] = "";
+
+    if (read(script, line, sizeof(line) - 1) < 3 || !text_starts(line, "#!/"))
+        return;
+    line[strcspn(line, " \t\r\n")] = '\0';
+    AUTO_FREE char *home = path_parent(line + 2);
+    if (path_below(home, finder->layout->home) && text_ends(home, "/bin") && depth < LINK_DEPTH_MAX)
+        show_programs(finder, home, depth + 1);
 }
 
 /* Installers put only programs in a bin/. In ~/bin and the like, people keep anything. */
@@ -161,7 +176,11 @@ static void show_programs(struct finder *finder, const char *path, unsigned dept
     AUTO_FREE char *prefix = path_parent(real);
     bool loose = !words_have(WORDS("bin", "sbin", "shims", "condabin"), path_name(real)) ||
                  path_below(finder->layout->home, prefix) || text_equal(prefix, finder->dot_local);
-    if (!loose)
+    /* A script linked from another project does not bring that project along. */
+    AUTO_FREE char *checkout = path_join(prefix, ".git");
+    if (!loose && depth > 0 && file_exists(AT_FDCWD, checkout))
+        show(finder, prefix, "lib");
+    else if (!loose)
         show_prefix(finder, prefix);
     dir_list(dir, SIZE_MAX, &names);
     STRV_EACH (name, &names) {
@@ -174,7 +193,24 @@ static void show_programs(struct finder *finder, const char *path, unsigned dept
             layout_hide(finder->layout, entry);
         else if (S_ISLNK(st.st_mode))
             show_link_target(finder, entry, depth);
+        else if (loose && S_ISREG(st.st_mode))
+            show_interpreter(finder, dir, name, depth);
     }
+}
+
+/* A link in the workspace may be a sandbox's work, so showing its target is up to the user. */
+static void check_python_environment(struct layout *layout)
+{
+    const char *active = getenv("VIRTUAL_ENV");
+    AUTO_FREE char *python = active ? path_join(active, "bin/python") : NULL;
+    AUTO_FREE char *real = python ? realpath(python, NULL) : NULL;
+
+    if (!real || jail_plan_shows(&layout->plan, real) ||
+        path_below(real, layout->sandbox->workspace))
+        return;
+    AUTO_FREE char *prefix = path_absolute(real, "../..");
+    AUTO_FREE char *quoted = text_shell_word(prefix);
+    strv_printf(&layout->warnings, "the active Python environment needs --read %s", quoted);
 }
 
 void layout_add_toolchains(struct layout *layout)
@@ -200,6 +236,10 @@ void layout_add_toolchains(struct layout *layout)
                  by_dir[i][part] && text_equal(path_below(dir, home), by_dir[i][0]); part++)
                 show(&finder, home, by_dir[i][part]);
     }
+    const char *rustup = getenv("RUSTUP_HOME");
+    if (rustup && rustup[0] == '/' && show(&finder, rustup, "toolchains"))
+        show(&finder, rustup, "settings.toml");
+    check_python_environment(layout);
     strv_free(&finder.done);
     free(finder.dot_local);
 }

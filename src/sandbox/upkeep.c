@@ -6,6 +6,7 @@
 #include "base/dir.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "workspace/capture.h"
 
 #define SANDBOX_KEPT (7 * NS_PER_DAY)
 #define BACKUP_KEPT (30 * NS_PER_DAY)
@@ -29,6 +30,8 @@ static enum walk_step flush_one(const struct walk_entry *entry, void *context)
 {
     struct flush *flush = context;
 
+    if (text_equal(entry->path, SANDBOX_BASE "/" BASE_HELD) || text_equal(entry->path, BASE_HELD))
+        return WALK_SKIP;
     /* A second early, since the times of files come from a coarser clock. */
     if ((!S_ISREG(entry->st.st_mode) && !S_ISDIR(entry->st.st_mode)) ||
         clock_from_timespec(entry->st.st_ctim) < flush->since - NS_PER_SECOND)

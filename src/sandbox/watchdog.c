@@ -66,7 +66,7 @@ int watchdog_prepare(struct watchdog *watchdog, struct jail_plan *plan, struct e
     if (is_watched(watchdog, CONTROL_CPU))
         plan->pinned_cpus = (unsigned)LESSER((cpus + 999) / 1000, CPU_SETSIZE);
     /* Not by default, since some runtimes map huge sparse files. It must leave room to strike. */
-    if (is_chosen(watchdog, KEY_DISK))
+    if (is_chosen(watchdog, KEY_DISK) && policy_list(watchdog->policy, KEY_WRITE)->count == 0)
         plan->max_file_size = limit_of(watchdog, KEY_DISK) + 64 * KIB;
     return 0;
 }

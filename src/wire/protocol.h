@@ -21,7 +21,7 @@
 enum message_type {
     /* From a client, through the supervisor, to init. */
     MSG_SPAWN = 1,      /* a spawn_request */
-    MSG_SIGNAL = 2,     /* number: the signal, for the command's process group */
+    MSG_SIGNAL = 2,     /* numbers: the signal; whether the command's whole group gets it */
     MSG_FOREGROUND = 3, /* give the command its terminal, and let it go on */
     MSG_FREEZE = 4,     /* stop every process; answered with MSG_DONE */
     MSG_THAW = 5,       /* let those go on that MSG_FREEZE stopped */
@@ -43,7 +43,7 @@ enum message_type {
     /* From init, through the supervisor, to a client. */
     MSG_STARTED = 80, /* descriptor: the terminal's master side, if one was asked for */
     MSG_STOPPED = 81, /* number: the signal that stopped the command */
-    MSG_EXITED = 82,  /* number: the exit status, or 128 plus the signal */
+    MSG_EXITED = 82,  /* number: the status as wait() gives it */
     MSG_DONE = 83,
     MSG_FAILED = 84, /* an error; for MSG_SPAWN its code is the exit status to report */
 

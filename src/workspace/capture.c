@@ -153,7 +153,7 @@ void capture_index(const struct capture *capture, bool worth_a_copy)
 int capture_make_git_dir(const struct repo *repo, int dir, const char *name)
 {
     static const char head[] = "ref: refs/heads/berm\n";
-    AUTO_FREE char *alternates = text_format("%s/objects\n", repo->common_dir);
+    AUTO_FREE char *alternates = text_format("%s/objects\n../../" BASE_HELD "\n", repo->common_dir);
     AUTO_BUF format = {0};
     AUTO_BUF config = {0};
     struct error ignored;
@@ -188,16 +188,21 @@ static enum walk_step link_object(const struct walk_entry *entry, void *objects)
     return elsewhere ? WALK_STOP : WALK_ON;
 }
 
-/* Links keep the objects through a `git gc`, without a ref in the user's repository. */
-static void hold_objects(const struct repo *repo, int git_dir)
+/* Unlike a ref, links leave the user's repository as it is. */
+void capture_hold_objects(const struct capture *capture)
 {
-    AUTO_FREE char *path = path_join(repo->common_dir, "objects");
+    AUTO_FREE char *path = path_join(capture->repo->common_dir, "objects");
     AUTO_FD from = dir_open(path);
-    AUTO_FD to = dir_open_beneath(git_dir, "objects");
+    AUTO_FD to = dir_make(capture->dir, BASE_HELD, 0700);
+
+    dir_walk(from, link_object, &to);
+}
+
+static void copy_shared_indexes(const struct repo *repo, int git_dir)
+{
     AUTO_FD host = dir_open(repo->git_dir);
     AUTO_STRV names = {0};
 
-    dir_walk(from, link_object, &to);
     dir_list(host, SIZE_MAX, &names);
     STRV_EACH (name, &names)
         if (text_starts(name, "sharedindex."))
@@ -235,7 +240,8 @@ static int read_index(struct recorder *recorder, struct error *err)
 
     if (git_dir < 0 || file_copy(capture->dir, BASE_INDEX, git_dir, "index") < 0)
         return FAIL_ERRNO(err, "cannot keep git's index");
-    hold_objects(capture->repo, git_dir);
+    capture_hold_objects(capture);
+    copy_shared_indexes(capture->repo, git_dir);
     const char *top = capture->repo->top;
     if (repo_git_at(path, top, NULL, WORDS("ls-files", "-z", "-v", "--stage"), NULL, &listing,
                     err) ||

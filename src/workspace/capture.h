@@ -15,6 +15,7 @@
 #define BASE_PINS "pins"
 #define BASE_GIT "git"
 #define BASE_INDEX "index"
+#define BASE_HELD "objects"
 
 /* Content is kept so that it can be merged and shown. Larger files are known by their times. */
 #define BASE_FILE_MAX ((uint64_t)8 << 20)
@@ -46,7 +47,10 @@ void capture_index(const struct capture *capture, bool worth_a_copy);
  */
 int capture_all(const struct capture *capture, bool anew, struct error *err);
 
-/* Removes what these made, once every changed path is pinned. */
+/* Links the repository's objects into BASE_HELD, which keeps them through a `git gc`. */
+void capture_hold_objects(const struct capture *capture);
+
+/* Removes the rest of what these made, once every changed path is pinned. */
 void capture_forget(int dir);
 
 /* Makes an empty git directory that has no configuration and reads the repository's objects. */

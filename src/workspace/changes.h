@@ -12,6 +12,7 @@
 
 struct branch {
     struct repo repo;
+    const char *home;
     int host;  /* the workspace */
     int upper; /* the layer */
     bool copy; /* the layer is a whole private copy, and no overlay's */

@@ -88,23 +88,19 @@ void git_settings_read(const struct repo *repo, const char *home, struct git_set
         AUTO_FREE char *dir = path_parent(file);
         AUTO_FREE char *key = text_slice(entry, strcspn(entry, "\n"));
         const char *value = entry[strlen(key)] ? entry + strlen(key) + 1 : "true";
-        char **path = text_equal(key, "core.excludesfile") ? &ignore_file
-                      : text_equal(key, "core.hookspath")  ? &settings->hooks_path
-                                                           : NULL;
+        AUTO_FREE char *path = expand(value, repo->top, home);
 
         strv_add_once(&settings->files, file);
         if (words_have(carried, key))
             write_setting(&settings->config, key, value);
         if (text_starts(key, "include") && text_ends(key, ".path"))
             strv_add_owned(&settings->files, expand(value, dir, home));
+        if (text_equal(key, "core.hookspath"))
+            text_replace(&settings->hooks_path, path);
         /* A repository must not choose a file of the host's to be copied into the sandbox. */
-        if (path == &ignore_file && (path_below(file, repo->top) ||
-                                     (repo->common_dir && path_below(file, repo->common_dir))))
-            continue;
-        if (path) {
-            free(*path);
-            *path = expand(value, repo->top, home);
-        }
+        if (text_equal(key, "core.excludesfile") && !path_below(file, repo->top) &&
+            !(repo->common_dir && path_below(file, repo->common_dir)))
+            text_replace(&ignore_file, path);
     }
     file_read(AT_FDCWD, ignore_file, MIB, &settings->ignore);
     settings->ignore_file = TAKE(ignore_file);

@@ -1,5 +1,7 @@
 #include "workspace/merge.h"
 
+#include <string.h>
+
 #include "workspace/textdiff.h"
 
 struct merger {
@@ -27,6 +29,13 @@ static struct step *add_step(const struct merger *merger, enum side content, uin
                           content == SIDE_AFTER ? merger->branch->upper : merger->branch->host);
 }
 
+static int load_side(const struct branch *branch, struct change *change, enum side side,
+                     struct content *content)
+{
+    TRY(change_open(branch, change, side, content));
+    return content_load(content, TEXTDIFF_MAX);
+}
+
 static int merge_text(const struct merger *merger, uint32_t mode)
 {
     AUTO_CONTENT base = CONTENT_INIT;
@@ -39,8 +48,7 @@ static int merge_text(const struct merger *merger, uint32_t mode)
     AUTO_BUF merged = {0};
 
     for (enum side side = 0; side < COUNT(contents); side++) {
-        if (change_open(merger->branch, change, side, contents[side]) < 0 ||
-            content_load(contents[side], TEXTDIFF_MAX) < 0)
+        if (load_side(merger->branch, change, side, contents[side]) < 0)
             return conflict(merger,
                             "changed on both sides, and too large or too new to have a base");
         if (textdiff_is_binary(&contents[side]->bytes))
@@ -126,4 +134,41 @@ int merge_change(const struct branch *branch, struct change *change, enum merge_
     if (change->host.type == ENTRY_FILE && change->after.type == ENTRY_FILE)
         return merge_files(&merger);
     return conflict(&merger, describe_clash(change));
+}
+
+static bool holds_hosts_edits(const struct branch *branch, struct change *change)
+{
+    AUTO_CONTENT base = CONTENT_INIT;
+    AUTO_CONTENT host = CONTENT_INIT;
+    AUTO_CONTENT sandbox = CONTENT_INIT;
+    AUTO_BUF merged = {0};
+    struct error ignored;
+
+    if (load_side(branch, change, SIDE_HOST, &host) < 0 ||
+        load_side(branch, change, SIDE_AFTER, &sandbox) < 0)
+        return false;
+    if (change->before.entry.type == ENTRY_ABSENT)
+        return change->host.changed < change->after.changed && host.size > 0 &&
+               memmem(buf_text(&sandbox.bytes), sandbox.size, buf_text(&host.bytes), host.size);
+    return change->before.entry.type == ENTRY_FILE &&
+           change->before.entry.mode == change->host.mode &&
+           load_side(branch, change, SIDE_BEFORE, &base) == 0 &&
+           !textdiff_is_binary(&sandbox.bytes) &&
+           textdiff_merge(&base.bytes, &host.bytes, &sandbox.bytes, &merged, &ignored) == 1 &&
+           buf_equal(&merged, &sandbox.bytes);
+}
+
+void merge_advance_bases(const struct branch *branch, const struct changes *changes)
+{
+    FOR_EACH (change, changes) {
+        if (!change->changed || change->hidden || change->ignored_len ||
+            change->before.source == FROM_PINS || change->host.type != ENTRY_FILE ||
+            change->after.type != ENTRY_FILE ||
+            change_same(branch, change, SIDE_BEFORE, SIDE_HOST) != 0 ||
+            !holds_hosts_edits(branch, change))
+            continue;
+        change->before = (struct base_entry){change->host, FROM_HOST};
+        buf_free(&change->kept);
+        change->changed = change_same(branch, change, SIDE_BEFORE, SIDE_AFTER) == 0;
+    }
 }

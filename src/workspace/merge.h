@@ -10,6 +10,12 @@ enum merge_direction {
 };
 
 /*
+ * A running sandbox sees the host's edits. Where its version already holds them, the host's file
+ * becomes the base, so that they do not count as the sandbox's work.
+ */
+void merge_advance_bases(const struct branch *branch, const struct changes *changes);
+
+/*
  * Adds to `transition` the step that brings the other side's change to this one, if any is needed,
  * or a conflict. With `markers`, text that conflicts is written with git's conflict markers, and
  * its path is added there.

@@ -32,7 +32,7 @@ static const char *const built_in[] = {
     ".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json",
     ".dir-locals.el", ".exrc", ".nvim.lua", ".nvimrc", ".vimrc",
     /* what runs on entering a directory, and what tells a package manager to run something */
-    ".envrc", "mise.toml", ".mise.toml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs",
+    ".envrc", "mise*.toml", ".mise*.toml", ".config/mise", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs",
     ".cargo/config", ".cargo/config.toml",
     /* CI */
     ".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab/ci", ".forgejo/workflows",
@@ -105,12 +105,9 @@ static void protect_links_in(struct protection *protection, const char *path, un
     }
 }
 
-void protection_init(struct protection *protection, const struct repo *repo,
-                     const struct git_settings *git, const struct strv *patterns)
+void protection_add_repo(struct protection *protection, const struct repo *repo,
+                         const struct git_settings *git)
 {
-    *protection = (struct protection){.top = repo->top};
-    STRV_EACH (pattern, patterns)
-        strv_add(&protection->patterns, pattern + (text_starts(pattern, "./") ? 2 : 0));
     STRV_EACH (file, &git->files)
         protect_path(protection, file);
     if (git->hooks_path) {
@@ -128,6 +125,13 @@ void protection_init(struct protection *protection, const struct repo *repo,
         if (!text_equal(built_in[i], ".git"))
             protect_links_in(protection, path, 2);
     }
+}
+
+void protection_init(struct protection *protection, const char *top, const struct strv *patterns)
+{
+    *protection = (struct protection){.top = top};
+    STRV_EACH (pattern, patterns)
+        strv_add(&protection->patterns, pattern + (text_starts(pattern, "./") ? 2 : 0));
 }
 
 static bool stands_in_for_parent(const struct protection *protection, const char *path)

@@ -11,12 +11,14 @@ struct protection {
 
 #define AUTO_PROTECTION AUTO(protection_free) struct protection
 
+void protection_init(struct protection *protection, const char *top, const struct strv *patterns);
+
 /*
- * Besides `patterns`, it protects what the host's configuration leads to within the workspace: the
- * hooks directory, included git configuration, and the targets of links among protected files.
+ * Also protects what one of the host's repositories leads to within the workspace: its hooks
+ * directory, included git configuration, and the targets of links among its protected files.
  */
-void protection_init(struct protection *protection, const struct repo *repo,
-                     const struct git_settings *git, const struct strv *patterns);
+void protection_add_repo(struct protection *protection, const struct repo *repo,
+                         const struct git_settings *git);
 
 bool protection_covers(const struct protection *protection, const char *path);
 

@@ -37,7 +37,8 @@ int refmove_go(const struct refmove *move, int to, struct error *err)
         if (!refmove_index_has(&index, entry))
             buf_add(&entries, entry, strlen(entry) + 1);
     if (entries.len > 0)
-        TRY(repo_update_index(&repo, NULL, WORDS("--index-info"), &entries, err));
+        TRY(repo_git_unfiltered(&repo, NULL, WORDS("update-index", "-z", "--index-info"), &entries,
+                                NULL, err));
     if (text_equal(now, target))
         return 0;
     if (!target)

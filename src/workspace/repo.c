@@ -107,6 +107,11 @@ bool repo_is_outside(const struct repo *repo)
     return repo->common_dir && !path_below(repo->common_dir, repo->top);
 }
 
+bool repo_uses_reftable(const struct repo *repo)
+{
+    return has(repo->common_dir, "reftable");
+}
+
 void repo_alternates(const struct repo *repo, struct strv *dirs)
 {
     if (!repo->common_dir)
@@ -164,7 +169,7 @@ void repo_head(const struct repo *repo, char **commit, char **branch)
         *branch ? read_line(repo->common_dir, *branch, "") : read_line(repo->git_dir, "HEAD", "");
     if (*branch && !*commit)
         *commit = packed_ref(repo, *branch);
-    if (*commit ? repo_is_object_id(*commit) : !has(repo->common_dir, "reftable"))
+    if (*commit ? repo_is_object_id(*commit) : !repo_uses_reftable(repo))
         return;
     free(*commit);
     free(*branch);
@@ -181,7 +186,7 @@ static int run_git(const char *git_dir, const char *work_tree, struct strv *env,
     strv_add_words(&argv, WORDS("git", "--literal-pathspecs", "-c", "core.hooksPath=/dev/null",
                                 "-c", "core.fsmonitor=false", "-c", "protocol.allow=never"));
     strv_add_words(&argv, args);
-    strv_add_words(env, WORDS("PATH=" SYSTEM_PATH, "LC_ALL=C", "GIT_NO_LAZY_FETCH=1",
+    strv_add_words(env, WORDS(SYSTEM_PATH_VARIABLE, "LC_ALL=C", "GIT_NO_LAZY_FETCH=1",
                               "GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0"));
     strv_printf(env, "GIT_DIR=%s", git_dir);
     strv_printf(env, "GIT_WORK_TREE=%s", work_tree);
@@ -209,10 +214,14 @@ int repo_git(const struct repo *repo, const char *const *args, const struct buf 
     return repo_git_at(repo->git_dir, repo->top, NULL, args, input, output, err);
 }
 
-int repo_update_index(const struct repo *repo, const char *index, const char *const *args,
-                      const struct buf *input, struct error *err)
+const char *repo_branch_name(const char *ref)
 {
-    AUTO_STRV argv = {0};
+    return !ref ? "no branch" : text_starts(ref, "refs/heads/") ? ref + strlen("refs/heads/") : ref;
+}
+
+int repo_git_unfiltered(const struct repo *repo, const char *index, const char *const *args,
+                        const struct buf *input, struct buf *output, struct error *err)
+{
     AUTO_STRV env = {0};
     AUTO_BUF filters = {0};
     size_t count = 0;
@@ -227,12 +236,9 @@ int repo_update_index(const struct repo *repo, const char *index, const char *co
     strv_printf(&env, "GIT_CONFIG_COUNT=%zu", count);
     if (index)
         strv_printf(&env, "GIT_INDEX_FILE=%s", index);
-    strv_add_words(&argv, WORDS("update-index", "-z"));
-    strv_add_words(&argv, args);
-    return repo_git_at(repo->git_dir, repo->top, strv_words(&env), strv_words(&argv), input, NULL,
-                       err)
-               ? -1
-               : 0;
+
+    return repo_git_at(repo->git_dir, repo->top, strv_words(&env), args, input, output, err) ? -1
+                                                                                             : 0;
 }
 
 int repo_ask(const struct repo *repo, const char *const *args, struct buf *output,

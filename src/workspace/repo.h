@@ -28,6 +28,8 @@ bool repo_open(const char *top, struct repo *repo);
 /* Whether the repository's data lies outside the workspace, as for a linked worktree. */
 bool repo_is_outside(const struct repo *repo);
 
+bool repo_uses_reftable(const struct repo *repo);
+
 /* Adds the other directories from which it reads objects. */
 void repo_alternates(const struct repo *repo, struct strv *dirs);
 
@@ -48,11 +50,15 @@ int repo_git_at(const char *git_dir, const char *work_tree, const char *const *e
                 struct error *err);
 
 /*
- * Runs `git update-index` on the repository's index, or on the file `index`. Writing an index can
- * run the repository's filters, which may be scripts in the work tree, so they are turned off.
+ * For commands that read the work tree or write an index: the repository's own, or the file
+ * `index`. They would run the repository's filters, which may be scripts in the work tree, so those
+ * are off.
  */
-int repo_update_index(const struct repo *repo, const char *index, const char *const *args,
-                      const struct buf *input, struct error *err);
+int repo_git_unfiltered(const struct repo *repo, const char *index, const char *const *args,
+                        const struct buf *input, struct buf *output, struct error *err);
+
+/* "main" for "refs/heads/main", and "no branch" for NULL. */
+const char *repo_branch_name(const char *ref);
 
 /* Runs git with the user's global configuration too, to ask about it. It has no other effect. */
 int repo_ask(const struct repo *repo, const char *const *args, struct buf *output,

@@ -189,6 +189,17 @@ static bool looks_like_repo(int upper, int host)
     return file_exists(upper, "HEAD") || file_exists(host, "HEAD");
 }
 
+static void protect_nested_repo(struct branch *branch, const char *path)
+{
+    AUTO_FREE char *top = path_join(branch->repo.top, path);
+    AUTO_GIT_SETTINGS git = {0};
+    AUTO_REPO repo = {0};
+
+    repo_open(top, &repo);
+    git_settings_read(&repo, branch->home, &git);
+    protection_add_repo(&branch->protection, &repo, &git);
+}
+
 static int descend(struct scanner *scanner, const struct level *parent, const char *name,
                    size_t index, enum git_place git)
 {
@@ -208,6 +219,8 @@ static int descend(struct scanner *scanner, const struct level *parent, const ch
     /* What the user cannot enter on the host, the sandbox could not see. */
     if (open_if_dir(parent->host, name, &change->host, &host) < 0 && errno != EACCES)
         return FAIL_ERRNO(scanner->err, "cannot read %s on the host", change->path);
+    if (!change->ignored_len && file_exists(host, ".git"))
+        protect_nested_repo(scanner->branch, change->path);
     change->opaque =
         parent->opaque || upper < 0 || has_overlay_mark(upper, "user.overlay.opaque", 'y');
     struct level level = {

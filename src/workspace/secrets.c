@@ -89,6 +89,25 @@ void secrets_find_configs(const struct repo *repo, struct strv *paths)
         find_git_configs(dir, git_dir, 0, paths);
 }
 
+void secrets_find_includes(const char *path, const struct buf *text, struct strv *paths)
+{
+    AUTO_FREE char *dir = path_parent(path);
+    AUTO_STRV lines = {0};
+
+    strv_split(&lines, strcasestr(buf_text(text), "[include") ? text->data : "", "\n");
+    STRV_EACH (line, &lines) {
+        AUTO_STRV words = {0};
+
+        strv_split(&words, line, "=\"");
+        if (words.count < 2 || strcasecmp(text_trim(words.items[0]), "path") != 0)
+            continue;
+        const char *value = text_trim(words.items[1]);
+        AUTO_FREE char *file =
+            path_absolute(dir, *value || words.count < 3 ? value : words.items[2]);
+        strv_add_once(paths, file);
+    }
+}
+
 /* Copies a line, leaving out the "user:password@" or "token@" of each URL in it. */
 static void copy_without_userinfo(const char *line, struct buf *out)
 {
@@ -114,7 +133,8 @@ static bool names_a_secret(const char *line)
     for (size_t i = 0; i < COUNT(words); i++)
         if (strcasestr(key, words[i]))
             return true;
-    return false;
+    /* A proxy needs no scheme, and so need not look like a URL. */
+    return strcasestr(key, "proxy") && strchr(line, '@');
 }
 
 static bool keeps_npm_line(const char *line)
@@ -165,7 +185,7 @@ static char *next_line(const char **text, bool joins)
 
 bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean)
 {
-    bool is_npm = !text_starts(path_name(path), "config");
+    bool is_npm = text_equal(path_name(path), ".npmrc");
     bool in_credentials = false;
 
     for (const char *rest = buf_text(text); *rest;) {

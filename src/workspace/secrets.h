@@ -16,6 +16,9 @@ bool secrets_is_likely(const char *name);
 /* Adds the absolute paths of the files that secrets_scrub knows: .npmrc and git's configuration. */
 void secrets_find_configs(const struct repo *repo, struct strv *paths);
 
+/* Adds the files that git's configuration `text`, from `path`, includes. */
+void secrets_find_includes(const char *path, const struct buf *text, struct strv *paths);
+
 /* Writes `text`, the content of the file at `path`, without its credentials. True if it had any. */
 bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean);
 

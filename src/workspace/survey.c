@@ -1,5 +1,7 @@
 #include "workspace/survey.h"
 
+#include <string.h>
+
 #include "base/dir.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -30,6 +32,10 @@ static enum walk_step note_entry(const struct walk_entry *entry, void *context)
     survey->large = ++tally->entries > SMALL_ENTRIES;
     survey->sources +=
         !text_starts(entry->path, ".git/") && !text_starts(entry->path, "node_modules/");
+    if (entry->depth > 0 && !strstr(entry->path, "node_modules/") &&
+        survey->configs.count < FOREIGN_MAX &&
+        (text_equal(entry->name, ".npmrc") || text_ends(entry->path, "/.git/config")))
+        strv_add(&survey->configs, entry->path);
     if (S_ISDIR(entry->st.st_mode) && entry->st.st_dev != tally->device)
         return WALK_SKIP;
     /* git never rewrites an object, so only the directories that take new ones matter. */
@@ -75,6 +81,7 @@ static bool load(int cache, const char *key, struct survey *survey)
     if (json_read_file(cache, key, CACHE_VERSION, &object, &ignored) < 0)
         return false;
     json_stored_list(object, "env_files", &survey->env_files);
+    json_stored_list(object, "configs", &survey->configs);
     json_stored_list(object, "foreign", &survey->foreign);
     survey->top_changed = json_stored_number(object, "top_changed");
     survey->sources = (size_t)json_stored_number(object, "sources");
@@ -100,6 +107,7 @@ static int take(int workspace, int cache, const char *key, struct survey *survey
         "{sisIsIsoso}", "version", CACHE_VERSION, "sources", (json_int_t)survey->sources,
         "top_changed", (json_int_t)survey->top_changed, "env_files",
         json_store_list(&survey->env_files), "foreign", json_store_list(&survey->foreign));
+    json_object_set_new(object, "configs", json_store_list(&survey->configs));
     json_write_file(cache, key, object, false, &ignored);
     return 0;
 }
@@ -134,5 +142,6 @@ size_t survey_renew(int workspace, int cache, const char *key)
 void survey_free(struct survey *survey)
 {
     strv_free(&survey->env_files);
+    strv_free(&survey->configs);
     strv_free(&survey->foreign);
 }

@@ -10,6 +10,7 @@
 
 struct survey {
     struct strv env_files; /* at the top */
+    struct strv configs;   /* .npmrc and .git/config below the top */
     struct strv foreign;   /* of another owner or group, which a rootless overlay cannot change */
     bool mostly_foreign;   /* too many or too large to list */
     bool large;

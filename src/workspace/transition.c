@@ -316,6 +316,15 @@ int transition_commit(const struct transition *transition, int root, const char 
         TRY(do_step(transition, i, true, root, token, careful, err));
     for (size_t i = 0; i < transition->count; i++)
         TRY(do_step(transition, i, false, root, token, careful, err));
+    /* A directory had to be writable while it was being filled. */
+    for (size_t i = transition->count; i-- > 0;) {
+        const struct step *step = &transition->items[i];
+        bool closed = step->to.type == ENTRY_DIR && (step->to.mode & 0700) == 0500;
+        AUTO_FD dir = closed ? dir_open_beneath(root, step->path) : -1;
+
+        if (dir >= 0)
+            fchmod(dir, step->to.mode);
+    }
     return careful ? sync_dirs(transition, root, err) : 0;
 }
 

@@ -157,3 +157,57 @@ def test_continuing_after_the_host_committed_does_not_revert_that(world):
         "M  README.md\n")
     world.berm("apply")
     assert world.host("git status --short; git ls-files added") == "added\n"
+
+
+@pytest.mark.parametrize("how", ["continued", "live"])
+def test_a_commit_inside_never_reverts_the_hosts_commit(world, how):
+    live = world.live()
+    live.do(f"{SANDBOX_EDIT}; echo x > staged; git add staged")
+    if how == "continued":
+        live.end()
+    world.host("sed -i 's/line 1$/host/' src/lines.txt; echo x > added; git add -A; "
+               "git commit -qm host; git pack-refs --all")
+    script = "git commit -qm sandbox; git checkout -q src"
+    live.do(script) if how == "live" else world.run(script, "--continue")
+    assert [commit["paths"] for commit in world.json("diff")["commits"]] == [["staged"]]
+    assert "do not fast-forward" in world.berm("apply", status=1).stderr
+
+
+def test_sync_does_not_forget_a_conflict_that_it_cannot_mark(world):
+    world.write({"app.log": "base\n", "image": b"\0base"})
+    world.run("echo sandbox | tee -a app.log image; rm README.md")
+    world.host("echo host | tee -a app.log image README.md")
+    before = snapshot(world.project)
+    assert "--keep" in world.berm("sync", "--markers").stderr
+    world.run("true", "--continue")
+    assert len(world.json("apply", "--ignored", status=1)["conflicts"]) == 3
+    assert snapshot(world.project) == before
+    world.berm("sync", "--keep")
+    world.berm("apply")
+    assert world.read("image") == "\0basesandbox\n" and not world.exists("README.md")
+
+
+def test_conflict_markers_are_not_applied(world):
+    world.run(SANDBOX_EDIT)
+    world.host("sed -i 's/line 1$/host/' src/lines.txt; $BERM sync --markers")
+    assert "still has conflict markers" in world.berm("apply", status=1).stderr
+
+
+def test_a_host_edit_that_the_sandbox_built_on_is_not_the_sandboxs(world):
+    live = world.live()
+    world.host(f"{HOST_EDIT}; echo host > notes")
+    live.do(f"sleep 0.05; {SANDBOX_EDIT}; echo sandbox >> notes")
+    live.end()
+    assert "+host" not in world.berm("diff").stdout
+    world.host("git checkout -q src")
+    world.berm("apply")
+    assert merged(world) == ["sandbox"] and world.read("notes") == "host\nsandbox\n"
+
+
+def test_continuing_follows_the_host_to_another_branch(world):
+    world.run("touch new; git status")
+    world.host("git checkout -qb feature/x; git commit -q --allow-empty -m x; git pack-refs --all")
+    result = world.run("git branch --show-current; git add new; git commit -qm new", "--continue")
+    assert result.stdout == "feature/x\n"
+    world.berm("apply")
+    assert world.host("git log --format=%s") == "new\nx\nstart\n"

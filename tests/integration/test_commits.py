@@ -171,3 +171,60 @@ def test_damaged_git_data_is_refused_and_the_files_can_still_be_taken(world, dam
     assert "--no-commits" in world.berm("apply", status=1).stderr
     world.berm("apply", "--no-commits")
     assert world.host("git status --short; git fsck") == " M README.md\n"
+
+
+def test_a_commit_that_the_host_dropped_does_not_come_back(world):
+    world.host("echo x > oops; git add oops; git commit -qm oops")
+    world.run(COMMIT)
+    world.host("git reset -q --hard HEAD~")
+    assert "berm sync" in world.berm("apply", status=1).stderr
+    world.host("$BERM sync; $BERM apply")
+    assert log(world) == ["tweak", "start"] and world.host("git status --short") == ""
+
+
+@pytest.mark.parametrize("inside, meanwhile", [
+    ("git checkout -q wip", "true"), ("true", "git checkout -qb release")])
+def test_commits_do_not_land_on_another_branch(world, inside, meanwhile):
+    world.host("git branch wip")
+    world.run(f"{inside}; {COMMIT}")
+    world.host(meanwhile)
+    assert "checked out" in world.berm("apply", status=1).stderr
+    assert log(world) == ["start"]
+
+
+def test_a_branch_made_inside_lands_on_the_one_it_started_from(world):
+    assert "(on main)" in world.run(f"git checkout -qb work; {COMMIT}", "--apply").stderr
+    assert log(world, "main") == ["tweak", "start"]
+
+
+def test_work_that_only_a_tag_holds_is_kept(world):
+    said = world.run(f"git checkout -q --detach; {COMMIT}; git tag v2; git checkout -q main").stderr
+    assert "refs/tags/v2 has commits" in said
+
+
+def test_a_commit_cannot_make_a_hidden_file_tracked(world):
+    world.write({".env": "SECRET"})
+    world.run("echo x > .env; git add -f .env; git commit -qm env")
+    assert "touch hidden files" in world.berm("apply", "--protected", status=1).stderr
+    assert world.host("git status --short") == ""
+
+
+def test_commits_outlive_the_hosts_gc(world):
+    world.run(COMMIT)
+    world.host("git commit -q --amend -m other; git reflog expire --expire=now --all; "
+               "git gc -q --prune=now")
+    world.berm("apply", "--branch", "work")
+    assert log(world, "work") == ["tweak", "start"]
+
+
+def test_a_staged_file_with_other_line_endings_is_no_conflict(world):
+    world.host("git config core.autocrlf true; rm src/lines.txt; git checkout -q src")
+    world.run("sed -i '1s/line/sandbox/' src/lines.txt; git commit -qam tweak")
+    world.host("sed -i '20s/line/host/' src/lines.txt; git add src")
+    world.berm("apply")
+    assert world.host("grep -v line src/lines.txt").split() == ["sandbox", "1", "host", "20"]
+
+
+def test_picking_shows_what_comes_with_the_commits(world):
+    world.run(f"{COMMIT}; echo later >> README.md")
+    assert "+later" in world.berm("apply", "-i", input="y\n").stderr

@@ -254,3 +254,62 @@ def test_host_programs_do_not_come_from_a_path_that_a_sandbox_wrote(world):
     world.berm("open", "--", "my-editor", env=env, status=1)
     world.berm("apply", env=env)
     assert not (world.top / "ran").exists()
+
+
+def test_a_write_grant_in_the_workspace_cannot_hold_the_policy(world):
+    world.write({"out/own.yaml": "filesystem: {write: [out]}"})
+    assert "runs or obeys" in world.run("true", "--policy", "out/own.yaml", status=125).stderr
+
+
+def test_a_link_planted_under_an_earlier_write_grant_is_not_followed(world):
+    world.write({"out/keep": "", "private/file": ""}, world.home)
+    world.run("ln -s ~/private ~/out/data", "--write", "~/out")
+    assert "leads through a link" in world.run("true", "--read", "~/out/data", status=125).stderr
+
+
+@pytest.mark.parametrize("grant", ["--read", "--write"])
+def test_credentials_stay_out_when_linked_or_beside_a_granted_file(world, grant):
+    world.write({".ssh/id": "SECRET", ".ssh/known_hosts": "hosts", "dot/aws/key": "SECRET",
+                 "out/sub/key.pem": "SECRET"}, world.home)
+    (world.home / ".aws").symlink_to("dot/aws")
+    flags = (grant, "~", "--read", "~/.ssh/known_hosts", "--hide", "*.pem")
+    world.run("perl -e 'rename shift, shift' ~/out/sub ~/out/moved", *flags)
+    assert not (world.home / "out/moved").exists()
+    assert world.run("grep -Rs SECRET ~ || cat ~/.ssh/known_hosts", *flags).stdout == "hosts"
+
+
+def test_the_usual_state_directory_is_masked_while_another_is_in_use(world):
+    world.run("true")
+    world.run(f"test ! -e {world.state}/version", "--read", "~",
+              env={"BERM_HOME": str(world.top / "other")})
+
+
+def test_secrets_that_the_host_writes_during_a_run_stay_out(world):
+    live = world.live("--hide", "late.pem")
+    world.host("echo _auth=SECRET | tee .env.local .npmrc late.pem; "
+               "git remote add origin https://SECRET@git.example.test/x")
+    assert live.do("grep -rs SECRET . || true") == ""
+
+
+def test_hide_takes_plain_paths_too(world):
+    world.write({"app/[id]/key": "SECRET", "real/key": "SECRET"})
+    (world.project / "link").symlink_to("real")
+    assert world.run("grep -Rs SECRET . || true", "--hide", "app/[id]/key",
+                     "--hide", "link/key").stdout == ""
+    assert "has its own" in world.run("true", "--hide", "/proc/cpuinfo", status=125).stderr
+
+
+def test_credentials_are_taken_out_of_nested_and_included_configuration(world):
+    world.write({"pkg/.npmrc": "_authToken=SECRET\n", ".git/more": "[http]\nextraHeader = SECRET\n"})
+    world.host("""git config include.path more; git config http.proxy me:SECRET@proxy.test:80
+        git init -q lib; git -C lib remote add origin https://SECRET@git.example.test/x""")
+    assert world.run("grep -rs SECRET . || true").stdout == ""
+
+
+def test_a_script_brings_its_interpreter_and_not_its_project(world):
+    world.write({".local/bin/tool": f"#!{world.home}/env/bin/python\n", "other/.git/HEAD": "",
+                 "other/bin/linked": TOOL % "linked", "other/share/key": "SECRET"}, world.home)
+    world.host("mkdir -p ~/env/bin; cp /bin/echo ~/env/bin/python; "
+               "ln -s ~/other/bin/linked ~/.local/bin")
+    result = world.run("tool; linked; grep -Rs SECRET ~ || true", env=with_path(world, ".local/bin"))
+    assert result.stdout.split() == [f"{world.home}/.local/bin/tool", "linked"]

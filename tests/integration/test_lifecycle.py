@@ -163,3 +163,9 @@ def test_a_damaged_sandbox_is_listed_and_can_be_discarded(world):
     assert "layer-0" in world.berm("diff", "box", status=1).stderr
     world.berm("gc", "--all")
     assert world.json("discard", "box") == {"discarded": ["box"]}
+
+
+def test_a_named_sandbox_keeps_its_home_without_being_pending(world):
+    world.run("echo token > ~/login; chmod 0 ~", "--name", "box")
+    assert world.states() == {"box": "ignored"}
+    assert world.run("cat ~/login", "--name", "box").stdout == "token\n"

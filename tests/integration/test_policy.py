@@ -187,3 +187,8 @@ def test_the_published_schema_is_current_and_right(world):
     for wrong in ({"limit": {}}, {"profile": "x"}, {"limits": {"memory": "lots"}}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(wrong, schema)
+
+
+def test_an_untrusted_file_cannot_unset_a_variable(world):
+    world.write({USER: "env: {set: {SAFE: yes}}", "project/berm.yaml": "env: {set: {}}"}, world.home)
+    assert world.run("echo $SAFE").stdout == "yes\n"

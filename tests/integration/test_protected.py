@@ -71,3 +71,9 @@ def test_changed_install_scripts_are_flagged(world):
     assert {f["path"] for f in world.json("diff")["files"] if f["install_script"]} == {
         "b/package.json", "setup.py"}
     assert "b/package.json: INSTALL SCRIPT" in world.berm("diff").stdout
+
+
+def test_a_nested_repositorys_hooks_directory_is_protected(world):
+    world.host("git init -q lib; git -C lib config core.hooksPath hk")
+    world.run("mkdir lib/hk; touch lib/hk/pre-commit lib/other")
+    assert world.protected() == {"lib/hk/pre-commit"}

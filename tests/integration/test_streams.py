@@ -74,6 +74,15 @@ def test_signals_reach_the_command_so_that_it_can_clean_up(world, number):
     assert berm.returncode == 7
 
 
+def test_a_signal_with_a_meaning_of_its_own_spares_the_children(world):
+    script = "trap 'echo got' USR1; sleep 1 & echo ready; wait; wait $!; echo $?"
+    with subprocess.Popen([BERM, "run", "sh", "-c", script], cwd=world.project, env=world.env,
+                          stdout=subprocess.PIPE, text=True) as berm:
+        assert berm.stdout.readline() == "ready\n"
+        berm.send_signal(signal.SIGUSR1)
+        assert berm.stdout.read() == "got\n0\n"
+
+
 def test_the_umask_and_nohup_carry_over(world):
     assert world.host("umask 027; nohup $BERM run sh -c 'kill -HUP $$; umask'") == "0027\n"
 

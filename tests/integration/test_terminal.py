@@ -147,3 +147,12 @@ def test_diff_on_a_terminal_shows_escapes_as_text(world, screen):
     screen.prompt()
     screen.type("clear; NO_COLOR=1 berm diff; echo END$((1+1))", "END2")
     assert "\x1b[" not in screen.tmux("capture-pane", "-p", "-e")
+
+
+def test_ctrl_c_also_stops_the_script_that_runs_berm(screen):
+    screen.type("bash -c 'berm run -- sh -c \"echo UP$((1+1)); exec sleep 60\"; echo ON$((1+1))'",
+                "UP2")
+    screen.press("C-c")
+    screen.prompt()
+    screen.type("echo status=$?", "status=130")
+    assert "ON2" not in screen.text()

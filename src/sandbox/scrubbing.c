@@ -1,0 +1,168 @@
+/* A workspace's own secrets: its .env files, and the credentials in its configuration. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "sandbox/cache.h"
+#include "sandbox/layout.h"
+
+/* Hidden even while the host lacks them, since it may make one while the sandbox runs. */
+static const char *const usual_secrets[] = {".env",
+                                            ".env.local",
+                                            ".env.development",
+                                            ".env.development.local",
+                                            ".env.production",
+                                            ".env.production.local",
+                                            ".env.staging",
+                                            ".env.test.local",
+                                            ".npmrc"};
+
+static bool is_granted(const struct layout *layout, const char *path)
+{
+    return strv_has(&layout->granted, path);
+}
+
+static int scrub_configs(struct layout *layout, struct error *err)
+{
+    struct sandbox *sandbox = layout->sandbox;
+    AUTO_STRV paths = {0};
+
+    secrets_find_configs(layout->repo, &paths);
+    STRV_EACH (nested, &layout->survey->configs)
+        strv_add_owned(&paths, path_join(sandbox->workspace, nested));
+    /* The list grows by the files that these include. */
+    for (size_t i = 0; i < LESSER(paths.count, 10000); i++) {
+        /* For a link it is the target that is masked, so nothing that is kept out gets copied in.
+         */
+        AUTO_FREE char *real = realpath(paths.items[i], NULL);
+        const char *inside = real ? path_below(real, sandbox->workspace) : NULL;
+        AUTO_BUF text = {0};
+        AUTO_BUF clean = {0};
+
+        if (!real || is_granted(layout, paths.items[i]) ||
+            (!inside && !(sandbox->git_dir && path_below(real, sandbox->git_dir))))
+            continue;
+        if (file_read(AT_FDCWD, real, SECRETS_FILE_MAX, &text) < 0 && errno == EFBIG)
+            return FAIL(err, "%s is too large to be checked for credentials", real);
+        secrets_find_includes(real, &text, &paths);
+        bool scrubbed = secrets_scrub(paths.items[i], &text, &clean);
+        /* A clean one is copied too, so that a token which the host adds later stays out. */
+        if (text.len > 0)
+            buf_add(&jail_plan_mask(&layout->plan, MASK_REPLACE, real)->content, clean.data,
+                    clean.len);
+        if (scrubbed && inside)
+            strv_add_once(&sandbox->secrecy.scrubbed, inside);
+    }
+    return 0;
+}
+
+static bool is_in_submodule(const struct layout *layout, const char *path)
+{
+    for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
+        AUTO_FREE char *dot_git = text_format("%.*s/.git", (int)(slash - path), path);
+
+        if (file_exists(layout->workspace, dot_git))
+            return true;
+    }
+    return false;
+}
+
+/* Otherwise git inside would report these files as deleted or changed, and commit that. */
+static int mark_as_skipped(struct layout *layout, const struct buf *paths, struct error *err)
+{
+    const struct sandbox *sandbox = layout->sandbox;
+    AUTO_FREE char *index = path_join(layout->repo->git_dir, "index");
+    AUTO_FREE char *copy = path_join(sandbox->path, "index");
+    AUTO_FD git_dir = dir_open(layout->repo->git_dir);
+
+    unlinkat(sandbox->dir, "index", 0);
+    if (file_copy(git_dir, "index", sandbox->dir, "index") < 0)
+        return FAIL_ERRNO(err, "cannot copy %s", index);
+    TRY(repo_git_unfiltered(
+        layout->repo, copy,
+        WORDS("update-index", "-z", "--no-split-index", "--skip-worktree", "--stdin"), paths, NULL,
+        err));
+    if (file_read(AT_FDCWD, copy, GIB,
+                  &jail_plan_mask(&layout->plan, MASK_REPLACE, index)->content) < 0)
+        return FAIL_ERRNO(err, "cannot read %s", copy);
+    return 0;
+}
+
+static void hide_env_files(struct layout *layout, const struct strv *tracked)
+{
+    struct secrecy *secrecy = &layout->sandbox->secrecy;
+
+    STRV_EACH (name, &layout->survey->env_files) {
+        AUTO_FREE char *path = path_join(layout->sandbox->workspace, name);
+
+        if (strv_search(&secrecy->hidden, name))
+            continue;
+        if (!strv_search(tracked, name) && !is_granted(layout, path)) {
+            jail_plan_mask(&layout->plan, MASK_HIDE, path);
+            layout_hide_target(layout, path);
+            strv_sort(&secrecy->hidden);
+            continue;
+        }
+        strv_add_once(&secrecy->revealed, name);
+        if (!is_granted(layout, path))
+            strv_printf(&layout->warnings,
+                        "%s is not hidden: git tracks it, so its history would show it anyway",
+                        name);
+    }
+    for (size_t i = 0; i < COUNT(usual_secrets); i++) {
+        AUTO_FREE char *path = path_join(layout->sandbox->workspace, usual_secrets[i]);
+
+        if (!file_exists(layout->workspace, usual_secrets[i]))
+            jail_plan_mask(&layout->plan, MASK_HIDE, path);
+    }
+}
+
+/* If git cannot tell, everything counts as untracked, and so stays hidden. */
+static void find_tracked(const struct layout *layout, const struct strv *candidates,
+                         struct strv *tracked)
+{
+    AUTO_FREE char *question = strv_join(candidates, "//");
+    AUTO_STRV files = {0};
+    int64_t asked = clock_wall();
+    struct error ignored;
+
+    if (candidates->count == 0 || !layout->repo->git_dir ||
+        cache_get(layout->sandbox, "tracked", question, tracked))
+        return;
+    strv_add_owned(&files, path_join(layout->repo->git_dir, "index"));
+    if (repo_tracked(layout->repo, candidates, tracked, &ignored) == 0)
+        cache_put(layout->sandbox, "tracked", question, asked, &files, tracked);
+}
+
+int layout_hide_secrets(struct layout *layout, struct error *err)
+{
+    struct secrecy *secrecy = &layout->sandbox->secrecy;
+    AUTO_STRV candidates = {0};
+    AUTO_STRV tracked = {0};
+    AUTO_BUF skipped = {0};
+    const char *example = NULL;
+
+    TRY(scrub_configs(layout, err));
+    strv_sort(&secrecy->hidden);
+    strv_free(&secrecy->revealed);
+    strv_add_words(&candidates, strv_words(&secrecy->hidden));
+    strv_add_words(&candidates, strv_words(&layout->survey->env_files));
+    STRV_EACH (path, &secrecy->scrubbed)
+        if (!strstr(path, ".git/"))
+            strv_add(&candidates, path);
+    find_tracked(layout, &candidates, &tracked);
+    hide_env_files(layout, &tracked);
+    STRV_EACH (path, &tracked) {
+        if (strv_has(&secrecy->revealed, path))
+            continue;
+        example = example ? example : path;
+        if (!is_in_submodule(layout, path))
+            buf_add(&skipped, path, strlen(path) + 1);
+    }
+    if (example)
+        strv_printf(&layout->warnings,
+                    "git tracks %s, so its history still shows what was committed", example);
+    return skipped.len > 0 ? mark_as_skipped(layout, &skipped, err) : 0;
+}
