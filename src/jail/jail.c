@@ -113,6 +113,7 @@ static int become_init(struct entry *entry, struct error *err)
         dup2(entry->channel, PROTOCOL_CHANNEL_FD) < 0)
         return FAIL_ERRNO(err, "cannot set up init's descriptors");
     fd_close_others((int[]){PROTOCOL_CHANNEL_FD, init, entry->channel}, 3);
+    TRY(privileges_limit_data(entry->plan, err));
     syscall(SYS_execveat, init, "", argv, env, AT_EMPTY_PATH);
     return FAIL_ERRNO(err, "cannot run %s", entry->plan->init);
 }

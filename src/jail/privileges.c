@@ -44,11 +44,18 @@ int privileges_limit_resources(const struct jail_plan *plan, struct error *err)
     /* A core dump can go to a handler on the host, and a limit of one byte is how to stop that. */
     if (lower_limit(RLIMIT_CORE, 1) < 0 ||
         (plan->max_tasks && lower_limit(RLIMIT_NPROC, plan->max_tasks) < 0) ||
-        (plan->max_data && lower_limit(RLIMIT_DATA, plan->max_data) < 0) ||
+
         (plan->max_file_size && lower_limit(RLIMIT_FSIZE, plan->max_file_size) < 0))
         return FAIL_ERRNO(err, "cannot set resource limits");
     if (plan->pinned_cpus && pin_cpus(plan->pinned_cpus) < 0)
         return FAIL_ERRNO(err, "cannot keep the sandbox to %u CPUs", plan->pinned_cpus);
+    return 0;
+}
+
+int privileges_limit_data(const struct jail_plan *plan, struct error *err)
+{
+    if (plan->max_data && lower_limit(RLIMIT_DATA, plan->max_data) < 0)
+        return FAIL_ERRNO(err, "cannot set resource limits");
     return 0;
 }
 

@@ -7,5 +7,8 @@
 /* Resource limits and CPU affinity. The process limit counts per user namespace once inside it. */
 int privileges_limit_resources(const struct jail_plan *plan, struct error *err);
 
+/* This comes last, since berm's own process may be above the limit that init is to have. */
+int privileges_limit_data(const struct jail_plan *plan, struct error *err);
+
 /* Leaves the session keyring, empties every capability set and sets no_new_privs. */
 int privileges_drop(struct error *err);
