@@ -38,6 +38,10 @@ libraries = [
   dependency('libsodium'),
   dependency('libgit2', version: '>= 1.1'),
 ]
+headers = []
+foreach library : libraries
+  headers += library.partial_dependency(compile_args: true, includes: true)
+endforeach
 helper_dir = 'libexec/berm'
 
 subdir('src')
@@ -47,11 +51,26 @@ archive = static_library(
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
   + tiers_sources + sandbox_sources + review_sources + cli_sources,
   include_directories: include,
-  dependencies: libraries,
+  dependencies: headers,
 )
 berm = declare_dependency(link_with: archive, include_directories: include, dependencies: libraries)
 
-executable('berm', 'src/cli/main.c', dependencies: berm, install: true)
+# Loading shared libraries is a tenth of a launch, so berm is static where the archives are installed.
+archives = [
+  cc.find_library('yaml', static: true, required: false),
+  cc.find_library('jansson', static: true, required: false),
+]
+static = get_option('static_launcher') and get_option('b_sanitize') == 'none'
+static = static and archives[0].found() and archives[1].found()
+executable(
+  'berm',
+  'src/cli/main.c',
+  include_directories: include,
+  link_args: static ? ['-static-pie'] : [],
+  link_with: archive,
+  dependencies: static ? archives : libraries,
+  install: true,
+)
 executable(
   'berm-review',
   'src/cli/review_main.c',

@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,8 +34,6 @@ static int prepare_child(const struct spawn_request *request, int terminal, stru
     }
     if (chdir(request->dir) < 0)
         return FAIL_ERRNO(err, "cannot enter %s inside the sandbox", request->dir);
-    /* When memory runs out, the kernel is to take a command before init or the user's programs. */
-    file_set(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     for (int number = 1; number < NSIG; number++)
         if (request->ignored_signals >> (number - 1) & 1)
             signal(number, SIG_IGN);
@@ -67,31 +66,40 @@ static void run_child(const struct spawn_request *request, int terminal, struct 
     err->code = missing ? 127 : 126;
 }
 
+struct child {
+    const struct spawn_request *request;
+    int terminal;
+    struct error *err;
+    bool failed;
+};
+
+static int enter_child(void *context)
+{
+    struct child *child = context;
+
+    run_child(child->request, child->terminal, child->err);
+    child->failed = true;
+    _exit(child->err->code);
+}
+
 int command_start(const struct spawn_request *request, struct command *command, int *master,
                   struct error *err)
 {
-    int report[2];
+    /* For a script, execvp copies the arguments' pointers there. Untouched pages cost nothing. */
+    static _Alignas(16) char stack[MESSAGE_MAX];
+    struct child child = {.request = request, .err = err};
+    pid_t pid = -1;
 
-    if ((request->terminal && open_terminal(request, master, &command->terminal) < 0) ||
-        pipe2(report, O_CLOEXEC) < 0) {
-        error_set(err, errno, "cannot make a terminal for the command");
-        err->code = 125;
-        return -1;
-    }
-    AUTO_FD reader = report[0];
-    pid_t pid = fork();
-    if (pid == 0) {
-        run_child(request, command->terminal, err);
-        fd_write_all(report[1], err, sizeof(*err));
-        _exit(err->code);
+    /* As with vfork, the child uses init's memory, and init waits until it has run or failed. */
+    if (!request->terminal || open_terminal(request, master, &command->terminal) == 0) {
+        child.terminal = command->terminal;
+        pid = clone(enter_child, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &child);
     }
     if (pid < 0) {
         error_set(err, errno, "cannot start %s", request->argv.items[0]);
         err->code = 125;
     }
-    close(report[1]);
-    /* The pipe closes, empty, when the exec succeeds. */
-    if (pid < 0 || read(reader, err, sizeof(*err)) > 0)
+    if (pid < 0 || child.failed)
         return -1;
     command->pid = pid;
     return 0;

@@ -44,6 +44,18 @@ static int spawn(struct commands *commands, struct message *message, struct erro
     return message_send(CHANNEL, &started, err);
 }
 
+static int report_exit(const struct command *command, int status, struct error *err)
+{
+    AUTO_MESSAGE exited = {.type = MSG_EXITED, .id = command->id};
+    siginfo_t other;
+
+    message_put_number(&exited, (uint64_t)status);
+    message_put_number(&exited,
+                       waitid(P_ALL, 0, &other, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 &&
+                           errno == ECHILD);
+    return message_send(CHANNEL, &exited, err);
+}
+
 static int reap(const struct commands *commands, int options, struct error *err)
 {
     int status;
@@ -60,7 +72,7 @@ static int reap(const struct commands *commands, int options, struct error *err)
             }
             command->pid = 0;
             fd_close(&command->terminal);
-            TRY(message_send_number(CHANNEL, MSG_EXITED, command->id, (uint64_t)status, err));
+            TRY(report_exit(command, status, err));
         }
     }
     return 0;
@@ -127,6 +139,8 @@ static int run(struct error *err)
     struct commands commands = {0};
     sigset_t signals;
 
+    /* When memory runs out, the kernel is to take from the sandbox before the user's programs. */
+    file_set(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     /* Before any other process exists here: nothing may trace init, or open its descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || setsid() < 0 ||
         fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) < 0)

@@ -46,7 +46,15 @@ int network_begin(struct network *network, struct error *err)
     network->handle = -1;
     network->helper =
         clone(make_namespace, stack + sizeof(stack), CLONE_VM | CLONE_FILES | SIGCHLD, network);
-    return network->helper < 0 ? FAIL_ERRNO(err, "cannot make a network namespace") : 0;
+    if (network->helper < 0)
+        return FAIL_ERRNO(err, "cannot make a network namespace");
+    /* The scheduler tends to queue it behind the caller, where it would gain nothing. */
+    cpu_set_t others;
+    if (sched_getaffinity(0, sizeof(others), &others) == 0) {
+        CPU_CLR((size_t)GREATER(sched_getcpu(), 0), &others);
+        sched_setaffinity(network->helper, sizeof(others), &others);
+    }
+    return 0;
 }
 
 int network_join(struct network *network, struct error *err)

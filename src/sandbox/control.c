@@ -25,16 +25,15 @@ static struct sockaddr_un address_of(const struct sandbox *sandbox)
     return address;
 }
 
-int control_listen(const struct sandbox *sandbox, struct error *err)
+int control_listen(const struct sandbox *sandbox, int listener, struct error *err)
 {
     struct sockaddr_un address = address_of(sandbox);
-    AUTO_FD listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     unlinkat(sandbox->dir, SANDBOX_CONTROL, 0);
-    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+    if (bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         listen(listener, 16) < 0)
         return FAIL_ERRNO(err, "cannot make the control socket");
-    return fd_take(&listener);
+    return 0;
 }
 
 /* A process has one id for each pid namespace that it is in, and every sandbox adds one. */

@@ -4,7 +4,8 @@
 #include "sandbox/sandbox.h"
 #include "wire/protocol.h"
 
-int control_listen(const struct sandbox *sandbox, struct error *err);
+/* Binds `listener`, a new unix stream socket. */
+int control_listen(const struct sandbox *sandbox, int listener, struct error *err);
 
 /* Returns -1 for a peer that is another user, or that is inside any sandbox. */
 int control_accept(int listener);

@@ -228,6 +228,7 @@ static int work_meanwhile(struct launcher *launcher, struct error *err)
     const struct launch *launch = launcher->launch;
     const struct capture *capture = &launcher->task.capture;
 
+    TRY(control_listen(launcher->sandbox, launcher->task.listener, err));
     TRY(record_start(launcher, err));
     seed_home(launcher);
     if (launch->keep_base || file_exists(capture->dir, BASE_MANIFEST))
@@ -244,7 +245,9 @@ static int fork_supervisor(struct launcher *launcher, struct session *session, s
     const struct supervision *task = &launcher->task;
     int ends[2];
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+    fd_close(&launcher->task.listener);
+    launcher->task.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (task->listener < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return FAIL_ERRNO(err, "cannot start the supervisor");
     fflush(NULL);
     session->supervisor = fork();
@@ -291,7 +294,7 @@ static int start(struct launcher *launcher, struct session *session, struct erro
     TRY(take_locks(sandbox, err));
     TRY(look_at_workspace(launcher, err));
     TRY(make_dirs(launcher, err));
-    TRY(launcher->task.listener = control_listen(sandbox, err));
+
     start_base(launcher);
     const char *copy_reason = !launch->fresh ? NULL
                               : launcher->survey.mostly_foreign

@@ -111,7 +111,7 @@ void supervisor_serve_client(struct supervisor *supervisor, struct client *clien
     message_send_error(client->channel, MSG_FAILED, 0, &err);
 }
 
-static void relay(struct supervisor *supervisor, const struct message *message)
+static void relay(struct supervisor *supervisor, struct message *message)
 {
     struct error ignored;
 
@@ -128,7 +128,7 @@ static void relay(struct supervisor *supervisor, const struct message *message)
 
 /* Init's own renames need an answer too, so it is given one directory at a time and never blocks
  * us. */
-static void advance_renames(struct supervisor *supervisor, const struct message *hoisted)
+static void advance_renames(struct supervisor *supervisor, struct message *hoisted)
 {
     (void)hoisted;
     while (supervisor->renames.count > 0) {
@@ -146,13 +146,24 @@ static void advance_renames(struct supervisor *supervisor, const struct message 
     }
 }
 
+static void note_exit(struct supervisor *supervisor, struct message *message)
+{
+    relay(supervisor, message);
+    if (message->id != supervisor->clients[0].id || supervisor->task->keep_base)
+        return;
+    /* Were init to lie about this, the rest would only die a moment later, with the jail. */
+    message_number(message);
+    supervisor->emptied = message_number(message);
+    supervisor->end_due = 0;
+}
+
 /* All that init may say. Anything else ends the sandbox. */
 static const struct {
     enum message_type type;
     size_t fds_max;
-    void (*handle)(struct supervisor *, const struct message *);
+    void (*handle)(struct supervisor *, struct message *);
 } init_reports[] = {
-    {MSG_STARTED, 1, relay}, {MSG_STOPPED, 0, relay}, {MSG_EXITED, 0, relay},
+    {MSG_STARTED, 1, relay}, {MSG_STOPPED, 0, relay}, {MSG_EXITED, 0, note_exit},
     {MSG_DONE, 0, relay},    {MSG_FAILED, 0, relay},  {MSG_HOISTED, 0, advance_renames},
 };
 

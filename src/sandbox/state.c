@@ -1,6 +1,7 @@
 #include "sandbox/state.h"
 
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,11 +16,18 @@
 static char *find_home(void)
 {
     const char *home = getenv("HOME");
-    const struct passwd *account = home && home[0] == '/' ? NULL : getpwuid(geteuid());
 
-    if (account)
-        home = account->pw_dir;
-    return home && home[0] == '/' ? path_absolute("/", home) : NULL;
+    if (home && home[0] == '/')
+        return path_absolute("/", home);
+    /* Not getpwuid, which a static program cannot have. */
+    FILE *accounts = fopen("/etc/passwd", "re");
+    const struct passwd *account = NULL;
+    while (accounts && (account = fgetpwent(accounts)) && account->pw_uid != geteuid())
+        continue;
+    char *found = account && account->pw_dir[0] == '/' ? path_absolute("/", account->pw_dir) : NULL;
+    if (accounts)
+        fclose(accounts);
+    return found;
 }
 
 static char *xdg_dir(const char *variable, const char *home, const char *fallback)
@@ -92,7 +100,8 @@ int state_open(struct state *state, struct error *err)
 
     state->home = find_home();
     if (!state->home)
-        return FAIL(err, "HOME is not set to an absolute path, and this user has no account");
+        return FAIL(
+            err, "HOME is not set to an absolute path, and /etc/passwd has no home for this user");
     if (chosen && *chosen && chosen[0] != '/')
         return FAIL(err, "BERM_HOME must be an absolute path, and it is \"%s\"", chosen);
     state->config_dir = xdg_dir("XDG_CONFIG_HOME", state->home, ".config");

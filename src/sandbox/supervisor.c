@@ -174,6 +174,8 @@ static void clear_jail(struct supervisor *supervisor)
     AUTO_MESSAGE answer = {0};
     struct error ignored;
 
+    if (supervisor->emptied && supervisor->renames.count == 0)
+        return;
     /* A directory that is half moved must be put together again first. */
     while (supervisor->renames.count > 0 && !supervisor->init_lost &&
            supervisor->watchdog.status == 0) {

@@ -5,7 +5,7 @@
  *     berm run ── supervisor ── init ── the command
  *      (owner)      └─ chores
  *
- * The sandbox ends when its owner says so or goes away, or when a limit strikes.
+ * The sandbox ends with its owner's command, when its owner says so or goes away, or at a limit.
  */
 #pragma once
 
@@ -68,6 +68,7 @@ struct supervisor {
     int64_t capture_due, flush_due, flushed_to;
     int64_t end_due; /* INT64_MAX until it is to end */
     bool frozen;     /* by the watchdog */
+    bool emptied;    /* no process is left but init */
     bool init_lost;
 };
 

@@ -43,7 +43,7 @@ enum message_type {
     /* From init, through the supervisor, to a client. */
     MSG_STARTED = 80, /* descriptor: the terminal's master side, if one was asked for */
     MSG_STOPPED = 81, /* number: the signal that stopped the command */
-    MSG_EXITED = 82,  /* number: the status as wait() gives it */
+    MSG_EXITED = 82,  /* numbers: the status as wait() gives it; whether no process is left */
     MSG_DONE = 83,
     MSG_FAILED = 84, /* an error; for MSG_SPAWN its code is the exit status to report */
 
