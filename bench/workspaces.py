@@ -90,7 +90,8 @@ def loose_files(count: int) -> Path:
 
 def own_sources() -> Path:
     path = Path.home() / "sources"
-    shutil.copytree(TOP / "src", path / "src")
+    for name in ("src", "man", "packaging", "schema"):
+        shutil.copytree(TOP / name, path / name)
     for name in ("meson.build", "meson_options.txt", ".gitignore"):
         shutil.copy(TOP / name, path)
     for words in (["init"], ["add", "-A"], ["commit", "-m", "Sources"]):

@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -165,6 +166,17 @@ int process_in_child(int (*work)(void *, struct error *), void *context, struct 
     if (status != 0 && pread(report, err, sizeof(*err), 0) != sizeof(*err))
         return FAIL(err, "a part of berm ended with status %d", status);
     return status == 0 ? 0 : -1;
+}
+
+void process_shed_memory(void)
+{
+    /* The linker provides these. The code between them is never written to. */
+    extern char __executable_start[];
+    extern char etext[];
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+
+    malloc_trim(0);
+    madvise(__executable_start, (size_t)(etext - __executable_start) / page * page, MADV_DONTNEED);
 }
 
 void process_silence(void)

@@ -50,6 +50,9 @@ int process_in_child(int (*work)(void *, struct error *), void *context, struct 
 /* Forks a child that nobody waits for and that has no terminal. Returns true in the child. */
 bool process_detach(const int *keep, size_t count);
 
+/* Lets go of the pages that only starting up needed. Those still in use come back by themselves. */
+void process_shed_memory(void);
+
 /* Points descriptors 0 to 2 at /dev/null. */
 void process_silence(void);
 

@@ -64,9 +64,13 @@ static int place(const struct jail_mask *mask, const char *path, int source, int
     /* Its directory is hidden already, or the host has none that the sandbox could enter. */
     if (parent < 0)
         return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES ? 0 : -1;
-    /* Hiding something inside may have made a directory here, which would show the rest. */
-    if (mask->kind == MASK_HIDE)
-        return dir_remove(parent, name) < 0 ? -1 : mknodat(parent, name, S_IFCHR, makedev(0, 0));
+    while (mask->kind == MASK_HIDE) {
+        if (mknodat(parent, name, S_IFCHR, makedev(0, 0)) == 0)
+            return 0;
+        /* Hiding something inside may have made a directory here, which would show the rest. */
+        if (errno != EEXIST || dir_remove(parent, name) < 0)
+            return -1;
+    }
     if (file_exists(parent, name))
         return 0;
     if (mask->kind == MASK_ADOPT)

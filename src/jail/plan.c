@@ -75,7 +75,7 @@ void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec
                                        "/lib32",
                                        "/lib64",
                                        "/libx32",
-                                       "/var/cache/fontconfig",
+
                                        "/var/lib/ca-certificates"};
     static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
                                           "/dev/random", "/dev/urandom", "/dev/tty"};

@@ -221,6 +221,7 @@ static int relay_until_exit(struct relay *relay, struct error *err)
         CONTROL,
         SIGNALS
     };
+    bool settled = false;
 
     while (relay->status < 0) {
         struct pollfd watched[] = {[CONTROL] = {relay->session->control, POLLIN, 0},
@@ -232,8 +233,12 @@ static int relay_until_exit(struct relay *relay, struct error *err)
         if (!terminal->has_keyboard)
             watched[KEYS].fd = -1;
         bool waiting = terminal->master >= 0 && !terminal->has_keyboard;
-        if (poll(watched, COUNT(watched), waiting ? FOREGROUND_POLL_MS : -1) < 0 && errno != EINTR)
+        int ready = poll(watched, COUNT(watched), waiting || !settled ? FOREGROUND_POLL_MS : -1);
+        if (ready < 0 && errno != EINTR)
             return FAIL_ERRNO(err, "cannot wait for the command");
+        if (ready == 0 && !settled)
+            process_shed_memory();
+        settled |= ready == 0;
         for (size_t i = 0; i < COUNT(pumps); i++)
             if (watched[i].revents)
                 pump_step(pumps[i]);

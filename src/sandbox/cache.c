@@ -17,7 +17,7 @@ static char *file_name(const struct sandbox *sandbox, const char *topic)
     return text_format("%s.%s", key, topic);
 }
 
-/* Returns the newest change time among the files. */
+/* Returns the newest modification time among the files. */
 static int64_t fingerprint(const struct sandbox *sandbox, const char *question,
                            const struct strv *files, struct buf *out)
 {
@@ -28,7 +28,8 @@ static int64_t fingerprint(const struct sandbox *sandbox, const char *question,
         struct stat st = {0};
 
         stat(path, &st);
-        int64_t changed = clock_from_timespec(st.st_ctim);
+        /* Not the change time, which berm's own link to git's index moves. */
+        int64_t changed = clock_from_timespec(st.st_mtim);
         buf_printf(out, "%llu %lld %lld\n", (unsigned long long)st.st_ino, (long long)st.st_size,
                    (long long)changed);
         newest = GREATER(newest, changed);

@@ -67,6 +67,8 @@ static void finish_chore(struct supervisor *supervisor, size_t which)
 {
     uint64_t answer = chore_finish(&supervisor->chores[which]);
 
+    if (which == CHORE_CAPTURE)
+        process_shed_memory();
     if (which == CHORE_DISK)
         watchdog_disk_counted(&supervisor->watchdog, answer);
     if (which == CHORE_CAPTURE && answer > 0 && answer != UINT64_MAX && !supervisor->sandbox->copy)
