@@ -49,8 +49,11 @@ static int syntax_error(const struct reader *reader, const yaml_parser_t *parser
         error_hint(err, "save the file as UTF-8");
     else if (strchr(buf_text(text), '\t') && parser->error == YAML_SCANNER_ERROR)
         error_hint(err, "YAML is indented with spaces, never with tabs");
-    if (strstr(problem, "alias") || strstr(problem, "cannot start any token") ||
-        (parser->context && strstr(parser->context, "alias")))
+    else if (strstr(buf_text(text), "\xc2\xa0"))
+        error_hint(err,
+                   "the file has a no-break space, as pasting from a web page leaves; retype it");
+    else if (strstr(problem, "alias") || strstr(problem, "cannot start any token") ||
+             (parser->context && strstr(parser->context, "alias")))
         error_hint(err, "put a value that starts with * or @ in quotes: \"*.pem\"");
     return fail_at(reader, mark, err);
 }

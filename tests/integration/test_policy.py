@@ -113,6 +113,7 @@ def test_nothing_loosens_the_ceiling(world):
     ("limits: {time: -5}", "is not a duration"),
     ("limits: {time: 1s}\nlimits: {cpus: 1}", '2:1: "limits" appears twice'),
     ("filesystem:\n\thide: [a]", "never with tabs"),
+    ("version:\u00a01\nlimits: {}", "no-break space"),
     ("filesystem: {hide: [*.pem]}", "in quotes"),
     ("filesystem: {hide: [a}", "1:22:"),
     ("filesystem: {hide: [../a]}", "within the workspace"),
