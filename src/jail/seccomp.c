@@ -76,9 +76,9 @@ static void emit_verdict(struct filter *filter, enum verdict verdict)
     static const uint32_t families[] = {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK};
     static const uint32_t personalities[] = {PER_LINUX, ADDR_NO_RANDOMIZE, UINT32_MAX};
     static const uint32_t plain[VERDICT_COUNT] = {
-        [VERDICT_MISSING] = ERROR(ENOSYS),         [VERDICT_ALLOW] = ALLOW,
-        [VERDICT_REFUSE] = ERROR(EPERM),           [VERDICT_NESTING] = ERROR(EPERM),
-        [VERDICT_RENAME] = SECCOMP_RET_USER_NOTIF, [VERDICT_AFFINITY] = ERROR(0),
+        [VERDICT_MISSING] = ERROR(ENOSYS),       [VERDICT_ALLOW] = ALLOW,
+        [VERDICT_REFUSE] = ERROR(EPERM),         [VERDICT_NESTING] = ERROR(EPERM),
+        [VERDICT_TRAP] = SECCOMP_RET_USER_NOTIF, [VERDICT_AFFINITY] = ERROR(0),
     };
 
     if (verdict == VERDICT_NAMESPACE)
@@ -123,7 +123,7 @@ static enum verdict verdict_for(const struct jail_plan *plan, bool trap_renames,
     enum verdict verdict = number < SYSCALL_NUMBERS ? syscall_verdicts[number] : VERDICT_MISSING;
 
     if ((plan->nesting && (verdict == VERDICT_NESTING || verdict == VERDICT_NAMESPACE)) ||
-        (!trap_renames && verdict == VERDICT_RENAME) ||
+        (!trap_renames && verdict == VERDICT_TRAP) ||
         (!plan->pinned_cpus && verdict == VERDICT_AFFINITY))
         return VERDICT_ALLOW;
     return verdict == VERDICT_NESTING ? VERDICT_REFUSE : verdict;

@@ -29,7 +29,7 @@ const unsigned char syscall_verdicts[SYSCALL_NUMBERS] = {
     ALLOW(openat2), ALLOW(close), ALLOW(close_range), ALLOW(dup), ALLOW(dup3), ALLOW(fcntl),
     ALLOW(flock), ALLOW(pipe2), ALLOW(fstat), ALLOW(newfstatat), ALLOW(statx), ALLOW(statfs),
     ALLOW(fstatfs), ALLOW(getdents64), ALLOW(getcwd), ALLOW(chdir), ALLOW(fchdir), ALLOW(faccessat),
-    ALLOW(faccessat2), ALLOW(readlinkat), ALLOW(mkdirat), ALLOW(mknodat), ALLOW(linkat),
+    ALLOW(faccessat2), ALLOW(readlinkat), ALLOW(mkdirat), ALLOW(mknodat),
     ALLOW(symlinkat), ALLOW(unlinkat), ALLOW(fchmod), ALLOW(fchmodat), ALLOW(fchown),
     ALLOW(fchownat), ALLOW(utimensat), ALLOW(umask), ALLOW(truncate), ALLOW(ftruncate),
     ALLOW(fallocate), ALLOW(fadvise64), ALLOW(readahead), ALLOW(fsync), ALLOW(fdatasync),
@@ -40,7 +40,8 @@ const unsigned char syscall_verdicts[SYSCALL_NUMBERS] = {
     ALLOW(io_destroy), ALLOW(io_submit), ALLOW(io_cancel), ALLOW(io_getevents),
     ALLOW(io_pgetevents),
     [FCHMODAT2] = VERDICT_ALLOW, [__NR_ioctl] = VERDICT_IOCTL,
-    [__NR_renameat] = VERDICT_RENAME, [__NR_renameat2] = VERDICT_RENAME,
+    [__NR_renameat] = VERDICT_TRAP, [__NR_renameat2] = VERDICT_TRAP,
+    [__NR_linkat] = VERDICT_TRAP,
 
     /* Waiting */
     ALLOW(ppoll), ALLOW(pselect6), ALLOW(epoll_create1), ALLOW(epoll_ctl), ALLOW(epoll_pwait),
@@ -114,12 +115,13 @@ const unsigned char syscall_verdicts[SYSCALL_NUMBERS] = {
 #ifdef __x86_64__
     /* Older forms that arm64 never had */
     ALLOW(open), ALLOW(creat), ALLOW(stat), ALLOW(lstat), ALLOW(access), ALLOW(readlink),
-    ALLOW(mkdir), ALLOW(rmdir), ALLOW(mknod), ALLOW(link), ALLOW(symlink), ALLOW(unlink),
+    ALLOW(mkdir), ALLOW(rmdir), ALLOW(mknod), ALLOW(symlink), ALLOW(unlink),
     ALLOW(chmod), ALLOW(chown), ALLOW(lchown), ALLOW(utime), ALLOW(utimes), ALLOW(futimesat),
     ALLOW(getdents), ALLOW(dup2), ALLOW(pipe), ALLOW(poll), ALLOW(select), ALLOW(epoll_create),
     ALLOW(epoll_wait), ALLOW(eventfd), ALLOW(signalfd), ALLOW(inotify_init), ALLOW(fork),
     ALLOW(vfork), ALLOW(getpgrp), ALLOW(pause), ALLOW(alarm), ALLOW(time), ALLOW(arch_prctl),
-    [__NR_rename] = VERDICT_RENAME, REFUSE(iopl), REFUSE(ioperm), REFUSE(modify_ldt),
+    [__NR_rename] = VERDICT_TRAP, [__NR_link] = VERDICT_TRAP,
+    REFUSE(iopl), REFUSE(ioperm), REFUSE(modify_ldt),
 #endif
 };
 /* clang-format on */

@@ -13,7 +13,7 @@ enum verdict {
     VERDICT_IOCTL,     /* all but those that type into a terminal */
     VERDICT_SOCKET,    /* unix, internet and netlink sockets only */
     VERDICT_PERSONALITY,
-    VERDICT_RENAME,   /* see trap.h */
+    VERDICT_TRAP,     /* see trap.h */
     VERDICT_AFFINITY, /* succeeds and does nothing while CPUs are pinned */
     VERDICT_COUNT
 };

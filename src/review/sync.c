@@ -308,8 +308,7 @@ int sync_sandbox(struct review *review, struct syncing *syncing, struct error *e
     TRY(renew_base(&syncer, since, err));
     FOR_EACH (change, &review->changes)
         change->selected = change->changed;
-    /* git ran with the sandbox's configuration, so what it made of the commits has not been seen.
-     */
+    /* git ran with the sandbox's configuration, so its new commits have not been seen. */
     return reviewed && syncing->marked.count == 0 && arrivals_count(&review->arrivals) == 0
                ? seen_record(review, true, err)
                : 0;

@@ -140,7 +140,7 @@ static void advance_renames(struct supervisor *supervisor, struct message *hoist
             send_to_init(supervisor, &request);
             return;
         }
-        trap_resume(supervisor->jail.listener, first->trap);
+        trap_resume(supervisor->jail.listener, first->trap, 0);
         strv_free(&first->dirs);
         memmove(first, first + 1, --supervisor->renames.count * sizeof(*first));
     }
@@ -182,13 +182,13 @@ void supervisor_serve_init(struct supervisor *supervisor)
     supervisor->init_lost = true;
 }
 
-/* Only a directory that the host has too can be in an overlay's lower layer. */
-static bool may_need_hoisting(const struct supervisor *supervisor, const char *path)
+/* Only what the host has too can be in an overlay's lower layer. */
+static bool may_be_lower(const struct supervisor *supervisor, const char *path)
 {
     FOR_EACH (mount, &supervisor->task->layout->plan.mounts) {
         const char *rest = mount->kind == MOUNT_BRANCH ? path_below(path, mount->target) : NULL;
         AUTO_FD top = rest && *rest ? dir_open(mount->source) : -1;
-        AUTO_FD lower = top >= 0 ? file_open_beneath(top, rest, O_PATH | O_DIRECTORY, 0) : -1;
+        AUTO_FD lower = top >= 0 ? file_open_beneath(top, rest, O_PATH, 0) : -1;
 
         if (lower >= 0)
             return true;
@@ -199,18 +199,19 @@ static bool may_need_hoisting(const struct supervisor *supervisor, const char *p
 void supervisor_serve_trap(struct supervisor *supervisor)
 {
     const struct jail *jail = &supervisor->jail;
-    struct trapped_rename call = {0};
+    struct trapped_call call = {0};
     struct held_rename held = {0};
 
     if (trap_receive(jail->listener, jail->root, jail->pid, &call) < 0)
         return;
     held.trap = call.id;
-    STRV_EACH (dir, &call.dirs)
-        if (supervisor->renames.count < HELD_RENAMES_MAX && may_need_hoisting(supervisor, dir))
+    STRV_EACH (dir, &call.paths)
+        if (supervisor->renames.count < HELD_RENAMES_MAX && may_be_lower(supervisor, dir))
             strv_add(&held.dirs, dir);
-    strv_free(&call.dirs);
-    if (held.dirs.count == 0) {
-        trap_resume(jail->listener, call.id);
+    strv_free(&call.paths);
+    if (held.dirs.count == 0 || call.is_link) {
+        trap_resume(jail->listener, call.id, held.dirs.count > 0 ? EXDEV : 0);
+        strv_free(&held.dirs);
         return;
     }
     *APPEND(&supervisor->renames) = held;

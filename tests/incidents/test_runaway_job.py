@@ -1,4 +1,4 @@
-"""An agent starts a busy loop on every core, and leaves them running. Here they end by themselves."""
+"""An agent starts a busy loop on every core, and leaves them. Here they end by themselves."""
 
 import os
 

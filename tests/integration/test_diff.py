@@ -68,7 +68,7 @@ def test_a_change_that_keeps_size_and_time_is_seen(world):
 
 
 def test_ignored_files_take_one_line(world):
-    world.run("mkdir build; for i in $(seq 50); do echo $i > build/$i; done; echo x | tee a.log new")
+    world.run("mkdir build; for i in $(seq 50); do echo $i > build/$i; done; touch a.log new")
     lines = world.berm("diff").stdout.splitlines()
     assert [line for line in lines if "build" in line or "a.log" in line] == [
         "# 51 ignored files (a.log, build/); --ignored shows or applies them"]

@@ -300,7 +300,8 @@ def test_hide_takes_plain_paths_too(world):
 
 
 def test_credentials_are_taken_out_of_nested_and_included_configuration(world):
-    world.write({"pkg/.npmrc": "_authToken=SECRET\n", ".git/more": "[http]\nextraHeader = SECRET\n"})
+    world.write({"pkg/.npmrc": "_authToken=SECRET\n",
+                 ".git/more": "[http]\nextraHeader = SECRET\n"})
     world.host("""git config include.path more; git config http.proxy me:SECRET@proxy.test:80
         git init -q lib; git -C lib remote add origin https://SECRET@git.example.test/x""")
     assert world.run("grep -rs SECRET . || true").stdout == ""
@@ -311,5 +312,6 @@ def test_a_script_brings_its_interpreter_and_not_its_project(world):
                  "other/bin/linked": TOOL % "linked", "other/share/key": "SECRET"}, world.home)
     world.host("mkdir -p ~/env/bin; cp /bin/echo ~/env/bin/python; "
                "ln -s ~/other/bin/linked ~/.local/bin")
-    result = world.run("tool; linked; grep -Rs SECRET ~ || true", env=with_path(world, ".local/bin"))
+    result = world.run("tool; linked; grep -Rs SECRET ~ || true",
+                       env=with_path(world, ".local/bin"))
     assert result.stdout.split() == [f"{world.home}/.local/bin/tool", "linked"]

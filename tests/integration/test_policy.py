@@ -191,5 +191,6 @@ def test_the_published_schema_is_current_and_right(world):
 
 
 def test_an_untrusted_file_cannot_unset_a_variable(world):
-    world.write({USER: "env: {set: {SAFE: yes}}", "project/berm.yaml": "env: {set: {}}"}, world.home)
+    world.write({USER: "env: {set: {SAFE: yes}}"}, world.home)
+    world.write({"berm.yaml": "env: {set: {}}"})
     assert world.run("echo $SAFE").stdout == "yes\n"

@@ -35,9 +35,9 @@ def test_deleting_or_moving_one_is_held_back_too(world):
 
 def test_what_the_hosts_configuration_leads_to_is_protected(world):
     world.write({"scripts/check": "", "docs/rules.md": "", "policy/own.yaml": ""})
-    world.host("""git config core.hooksPath tools/hooks; git config include.path ../shared.conf
+    world.host("""git config core.hooksPath tools/hooks; git config include.path ../common.conf
                   ln -s ../../scripts/check .git/hooks/pre-commit; ln -s docs/rules.md CLAUDE.md""")
-    paths = {"tools/hooks/pre-commit", "shared.conf", "scripts/check", "docs/rules.md",
+    paths = {"tools/hooks/pre-commit", "common.conf", "scripts/check", "docs/rules.md",
              "policy/own.yaml", "deploy/run"}
     world.run("mkdir -p tools/hooks deploy; echo '# x' | tee -a tools/other " + " ".join(paths),
               "--policy", "policy/own.yaml", "--protect", "deploy/**")

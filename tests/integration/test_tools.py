@@ -44,6 +44,11 @@ except OSError as error:
     assert world.states() == {}
 
 
+def test_cloning_the_workspace(world):
+    assert world.run("git clone -q . build/copy; ln README.md twin; cat build/copy/README.md"
+                     ).stdout == "A project.\n"
+
+
 def test_commit_in_a_linked_worktree(world):
     world.host("git worktree add -q ../linked")
     linked = world.home / "linked"

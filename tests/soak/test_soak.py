@@ -34,5 +34,5 @@ def test_killed_runs_leave_nothing_that_discard_cannot_remove(world):
 
 
 @pytest.mark.parametrize("seed", range(100, 300))
-def test_model(world, seed):
+def test_more_seeds_of_the_model(world, seed):
     test_model.test_apply_and_undo_match_a_plain_directory(world, seed)

@@ -48,7 +48,7 @@ TEST(the_filter_gives_every_call_the_verdict_of_the_table)
             [VERDICT_IOCTL] = SECCOMP_RET_ALLOW,
             [VERDICT_SOCKET] = SECCOMP_RET_ERRNO | EAFNOSUPPORT,
             [VERDICT_PERSONALITY] = SECCOMP_RET_ALLOW,
-            [VERDICT_RENAME] = loose ? SECCOMP_RET_ALLOW : SECCOMP_RET_USER_NOTIF,
+            [VERDICT_TRAP] = loose ? SECCOMP_RET_ALLOW : SECCOMP_RET_USER_NOTIF,
             [VERDICT_AFFINITY] = loose ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO,
         };
         struct jail_plan plan = {.nesting = loose, .pinned_cpus = !loose};
