@@ -11,8 +11,9 @@ build/build.ninja:
 	@scripts/dependencies --check build
 	meson setup build
 
+# Only some shells expand the ~ in PREFIX=~/.local.
 install: all
-	meson configure build --prefix='$(abspath $(PREFIX))' >/dev/null
+	meson configure build --prefix='$(abspath $(patsubst ~/%,$(HOME)/%,$(PREFIX)))' >/dev/null
 	meson install -C build --quiet
 
 demo:

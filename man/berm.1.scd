@@ -101,8 +101,8 @@ Throws sandboxes away. *-a*, *--all* takes all of the workspace's, and *-f*,
 ## sync [name]
 
 Merges the host's newer changes into the sandbox, and rebases its commits. With
-*--markers*, conflicts are written into the sandbox's files. *--keep* settles
-those that have no markers for the sandbox's version.
+*--markers*, conflicts are written into the sandbox's files. *--keep* also
+settles those that cannot have markers, for the sandbox's version.
 
 ## open [name] [-- editor...]
 

@@ -75,8 +75,8 @@ const struct command commands[] = {
      "frozen for the moment that this takes.",
      "berm sync\nberm sync calm-otter --markers",
      FLAGS({"markers", 0, NULL, "write conflicts into the sandbox's files, to be settled there"},
-           {"keep", 0, NULL, "settle conflicts that have no markers for the sandbox's version"},
-           JSON, WORKSPACE),
+           {"keep", 0, NULL, "the same, and settle the other conflicts for the sandbox"}, JSON,
+           WORKSPACE),
      1, .in_helper = true},
     {"open", "[NAME] [FLAGS] [-- EDITOR...]", "give an editor a read-only view of a sandbox",
      "It prints the path of a read-only copy, or starts EDITOR on it. Run it again to refresh the\n"

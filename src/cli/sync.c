@@ -22,7 +22,7 @@ static void say_synced(const char *name, const struct syncing *syncing)
         : syncing->head_moved ? ", HEAD moved"
                               : "");
     if (syncing->marked.count > 0)
-        say("conflicts are left to settle, with `berm run --name %s`:", name);
+        say("these were in conflict; markers are settled with `berm run --name %s`:", name);
     STRV_EACH (path, &syncing->marked)
         say_more("  %s", path);
 }
@@ -45,7 +45,8 @@ static int sync_chosen(struct invocation *call, struct sandbox *sandbox, struct 
 int sync_command(struct invocation *call, struct error *err)
 {
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
-    struct syncing syncing = {.markers = cli_has(call, "markers"), .keep = cli_has(call, "keep")};
+    struct syncing syncing = {.markers = cli_has(call, "markers") || cli_has(call, "keep"),
+                              .keep = cli_has(call, "keep")};
     int result = sync_chosen(call, &sandbox, &syncing, err);
     strv_merge(&syncing.marked, &syncing.left);
     strv_free(&syncing.left);

@@ -7,6 +7,7 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "workspace/refmove.h"
 
 #define SCRATCH "incoming"
 
@@ -66,7 +67,9 @@ static int gather(const struct sandbox *sandbox, const struct branch *branch, co
         return packed;
     TRY(commits_inspect(branch, incoming, pack, err));
     /* If the host has dropped the base commit, a fast-forward would bring that back unlisted. */
-    if (!*prefix && sandbox->head && incoming->host_head &&
+    bool both_switched = !text_equal(incoming->branch, sandbox->branch) &&
+                         text_equal(incoming->branch, incoming->host_branch);
+    if (!*prefix && !both_switched && sandbox->head && incoming->host_head &&
         !text_equal(sandbox->head, incoming->host_head))
         incoming->fast_forward &=
             repo_git(&incoming->repo,
@@ -188,6 +191,16 @@ void arrivals_find(const struct sandbox *sandbox, const struct branch *branch,
     STRV_EACH (prefix, &prefixes)
         add_repository(sandbox, branch, prefix, arrivals);
     unignore_committed(arrivals, changes);
+}
+
+/* A branch that the sandbox made for its work stands for the one on which it started. */
+bool incoming_is_for_another_branch(const struct sandbox *sandbox, const struct incoming *incoming)
+{
+    if (*incoming->prefix || text_equal(incoming->branch, incoming->host_branch))
+        return false;
+    AUTO_FREE char *on_host =
+        incoming->branch ? refmove_resolve(&incoming->repo, incoming->branch) : NULL;
+    return on_host || !text_equal(sandbox->branch, incoming->host_branch);
 }
 
 size_t arrivals_count(const struct arrivals *arrivals)

@@ -68,5 +68,8 @@ int incoming_begin(const struct sandbox *sandbox, const char *prefix, struct inc
  */
 int incoming_add_commit(struct incoming *incoming, int stream, struct error *err);
 
+/* Whether the commits belong on another branch than the one that the host has checked out. */
+bool incoming_is_for_another_branch(const struct sandbox *sandbox, const struct incoming *incoming);
+
 /* Copies the verified objects into the host's repository. */
 int incoming_deliver(const struct incoming *incoming, struct error *err);

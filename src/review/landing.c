@@ -79,16 +79,6 @@ static int plan_index(const struct incoming *incoming, struct refmove *move,
     return 0;
 }
 
-/* A branch that the sandbox made for its work stands for the one on which it started. */
-static bool is_for_another_branch(const struct sandbox *sandbox, const struct incoming *incoming)
-{
-    if (*incoming->prefix || text_equal(incoming->branch, incoming->host_branch))
-        return false;
-    AUTO_FREE char *on_host =
-        incoming->branch ? refmove_resolve(&incoming->repo, incoming->branch) : NULL;
-    return on_host || !text_equal(sandbox->branch, incoming->host_branch);
-}
-
 static int check_can_land(const struct review *review, const struct apply_options *options,
                           const struct incoming *incoming, struct application *plan,
                           struct error *err)
@@ -98,12 +88,12 @@ static int check_can_land(const struct review *review, const struct apply_option
 
     if (is_in_mid_operation(&incoming->repo)) {
         error_set(err, 0, "a merge or rebase is under way in %s, so nothing was applied", where);
-    } else if (is_for_another_branch(review->sandbox, incoming)) {
+    } else if (incoming_is_for_another_branch(review->sandbox, incoming)) {
         error_set(
             err, 0,
             "the commits of %s are on %s, and the host has %s checked out, so nothing was applied",
             name, repo_branch_name(incoming->branch), repo_branch_name(incoming->host_branch));
-        error_hint(err, "switch to the branch that is to get them, or");
+        error_hint(err, "switch the host to %s, or", repo_branch_name(incoming->branch));
     } else if (incoming->hidden_paths.count > 0) {
         /* The host's secret would become a tracked file with a change, ready to be committed. */
         STRV_EACH (path, &incoming->hidden_paths)

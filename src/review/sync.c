@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "review/seen.h"
@@ -133,6 +134,21 @@ static int plan_head(struct syncer *syncer, char **tip, struct error *err)
     return result < 0 ? WRAP(err, "cannot rebase the commits") : 0;
 }
 
+/* From then on it is like a file that had them from the start: never merged, either way. */
+static bool has_gained_credentials(struct review *review, const struct change *change)
+{
+    const char *name = path_name(change->path);
+    AUTO_BUF text = {0};
+    AUTO_BUF clean = {0};
+
+    if (!(text_equal(name, ".npmrc") || (change->in_git_dir && text_starts(name, "config"))) ||
+        file_read_beneath(review->branch.host, change->path, SECRETS_FILE_MAX, &text) < 0 ||
+        !secrets_scrub(change->path, &text, &clean))
+        return false;
+    strv_add_once(&review->sandbox->secrecy.scrubbed, change->path);
+    return true;
+}
+
 static int plan_files(struct syncer *syncer, bool *host_changed, struct error *err)
 {
     struct review *review = syncer->review;
@@ -144,15 +160,19 @@ static int plan_files(struct syncer *syncer, bool *host_changed, struct error *e
         if (change->hidden)
             continue;
         *host_changed |= change_same(&review->branch, change, SIDE_BEFORE, SIDE_HOST) == 0;
+        if (has_gained_credentials(review, change))
+            continue;
         TRY(merge_change(&review->branch, change, INTO_SANDBOX, marked, &syncer->files, err));
         /* Build products that both sides made anew need not hold up the rest. */
-        if (syncer->files.conflicts.count == conflicts ||
-            (!marked && !syncer->result->keep && !change->ignored_len))
+        if (syncer->files.conflicts.count == conflicts || (!marked && !change->ignored_len))
             continue;
         AUTO_FREE char *conflict = TAKE(syncer->files.conflicts.items[conflicts]);
         syncer->files.conflicts.count = conflicts;
-        if (syncer->result->keep)
+        if (syncer->result->keep && !change->ignored_len) {
+            strv_printf(&syncer->result->left, "%s; apply will take the sandbox's version",
+                        conflict);
             continue;
+        }
         table_draft_add(&syncer->unsettled, change->path, &(struct entry){.type = ENTRY_UNKNOWN});
         if (!change->ignored_len)
             strv_printf(&syncer->result->left, "%s; --keep settles it for the sandbox", conflict);
@@ -190,6 +210,18 @@ static int connect_to_sandbox(struct syncer *syncer, struct error *err)
     return control_ask(syncer->session.control, MSG_REFRESH, MSG_DONE, NULL, err);
 }
 
+/* The host's commits may track a file whose name was masked ahead of time. It has not been deleted.
+ */
+static void skip_masked(const struct syncer *syncer, int view)
+{
+    struct error ignored;
+
+    for (const char *const *name = secrets_usual_names; *name; name++)
+        if (file_exists(syncer->review->branch.host, *name) && !file_exists(view, *name) &&
+            !changes_find(&syncer->review->changes, *name))
+            git_inside(syncer, WORDS("update-index", "--skip-worktree", *name), NULL, &ignored);
+}
+
 static int write_inside(struct syncer *syncer, struct error *err)
 {
     AUTO_FREE char *tip = NULL;
@@ -212,6 +244,7 @@ static int write_inside(struct syncer *syncer, struct error *err)
     const char *old = syncer->own_tip ? syncer->own_tip : syncer->review->sandbox->head;
     if (!old || git_inside(syncer, WORDS("read-tree", "-i", "-m", old, tip), NULL, err) < 0)
         TRY(git_inside(syncer, WORDS("read-tree", "-i", "--reset", tip), NULL, err));
+    skip_masked(syncer, view);
     if (syncer->switched && syncer->branch)
         TRY(git_inside(syncer, WORDS("symbolic-ref", "HEAD", syncer->branch), NULL, err));
     return git_inside(syncer,
@@ -267,8 +300,7 @@ static int check_commits(const struct syncer *syncer, struct error *err)
             error_set(err, 0,
                       "both sides have commits in %s, and only the workspace's own are rebased",
                       incoming->prefix);
-        else if (!*incoming->prefix && syncer->switched &&
-                 !text_equal(incoming->branch, syncer->branch))
+        else if (incoming_is_for_another_branch(sandbox, incoming))
             error_set(err, 0, "the commits of %s are on %s, and the host has %s checked out",
                       sandbox->name, repo_branch_name(incoming->branch),
                       repo_branch_name(syncer->branch));

@@ -119,7 +119,9 @@ static int add_grant(struct layout *layout, enum key_id id, const char *path, st
     AUTO_FREE char *real = layout_resolve(layout, path, &untrusted, true);
     if (!real && errno == ELOOP) {
         error_set(err, 0, "it leads through a link that a repository or a sandbox could have made");
-        return HINT(err, "name the link's target instead");
+        error_hint(err, "name the link's target instead");
+        return HINT(err, "%s/written lists the trees that sandboxes could write to",
+                    layout->sandbox->state->path);
     }
     if (!real)
         return FAIL_ERRNO(err, "it cannot be found");
@@ -144,8 +146,7 @@ int layout_add_grants(struct layout *layout, struct error *err)
         strv_add_owned(&layout->direct, path_resolve(path));
     strv_add(&layout->writable, layout->sandbox->workspace);
     strv_merge(&layout->writable, &layout->direct);
-    if (layout->direct.count > 0)
-        TRY(state_note_written(layout->sandbox->state, &layout->direct, err));
+
     for (size_t i = 0; i < COUNT(keys); i++)
         STRV_EACH (path, policy_list(policy, keys[i]))
             if (add_grant(layout, keys[i], path, err) < 0)

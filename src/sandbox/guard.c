@@ -42,7 +42,7 @@ static int guard(struct layout *layout, const char *path, struct strv *hidden, s
     return 0;
 }
 
-static bool is_written_through(const struct layout *layout, const char *path)
+bool layout_writes_through(const struct layout *layout, const char *path)
 {
     const char *workspace = layout->sandbox->workspace;
 
@@ -72,7 +72,7 @@ static int guard_obeyed(struct layout *layout, const struct strv *hidden, struct
         if (pattern)
             strv_add_once(&sandbox->protect, pattern);
         if (real && !path_below_any(real, hidden) &&
-            (is_written_through(layout, real) || is_written_through(layout, path))) {
+            (layout_writes_through(layout, real) || layout_writes_through(layout, path))) {
             error_set(err, 0,
                       "a write grant would let the sandbox change %s, which berm runs or obeys",
                       real);
@@ -88,7 +88,7 @@ static void pin_masks(struct layout *layout)
     AUTO_STRV covered = {0};
 
     FOR_EACH (mask, &layout->plan.masks)
-        if (is_written_through(layout, mask->path))
+        if (layout_writes_through(layout, mask->path))
             strv_add(&covered, mask->path);
     strv_add(&covered, layout->sandbox->workspace);
     if (layout->sandbox->git_dir)

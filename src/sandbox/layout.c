@@ -184,7 +184,9 @@ int layout_make(struct layout *layout, struct error *err)
     TRY(layout_guard_berm(layout, err));
     TRY(layout_hide_secrets(layout, err));
     jail_plan_finish(&layout->plan);
-    return 0;
+    return layout->direct.count > 0
+               ? state_note_written(layout->sandbox->state, &layout->direct, err)
+               : 0;
 }
 
 void layout_free(struct layout *layout)

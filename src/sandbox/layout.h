@@ -32,6 +32,9 @@ int layout_guard_berm(struct layout *layout, struct error *err);
 int layout_hide_by_policy(struct layout *layout, struct error *err);
 int layout_hide_secrets(struct layout *layout, struct error *err);
 
+/* Whether a write to `path` goes straight to the host. */
+bool layout_writes_through(const struct layout *layout, const char *path);
+
 /* Makes an absolute path absent inside. In the workspace, apply then leaves it alone too. */
 void layout_hide(struct layout *layout, const char *path);
 

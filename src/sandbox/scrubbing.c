@@ -8,17 +8,6 @@
 #include "sandbox/cache.h"
 #include "sandbox/layout.h"
 
-/* Hidden even while the host lacks them, since it may make one while the sandbox runs. */
-static const char *const usual_secrets[] = {".env",
-                                            ".env.local",
-                                            ".env.development",
-                                            ".env.development.local",
-                                            ".env.production",
-                                            ".env.production.local",
-                                            ".env.staging",
-                                            ".env.test.local",
-                                            ".npmrc"};
-
 static bool is_granted(const struct layout *layout, const char *path)
 {
     return strv_has(&layout->granted, path);
@@ -49,7 +38,7 @@ static int scrub_configs(struct layout *layout, struct error *err)
         secrets_find_includes(real, &text, &paths);
         bool scrubbed = secrets_scrub(paths.items[i], &text, &clean);
         /* A clean one is copied too, so that a token which the host adds later stays out. */
-        if (text.len > 0)
+        if (scrubbed || (text.len > 0 && !layout_writes_through(layout, real)))
             buf_add(&jail_plan_mask(&layout->plan, MASK_REPLACE, real)->content, clean.data,
                     clean.len);
         if (scrubbed && inside)
@@ -111,10 +100,10 @@ static void hide_env_files(struct layout *layout, const struct strv *tracked)
                         "%s is not hidden: git tracks it, so its history would show it anyway",
                         name);
     }
-    for (size_t i = 0; i < COUNT(usual_secrets); i++) {
-        AUTO_FREE char *path = path_join(layout->sandbox->workspace, usual_secrets[i]);
+    for (const char *const *name = secrets_usual_names; *name; name++) {
+        AUTO_FREE char *path = path_join(layout->sandbox->workspace, *name);
 
-        if (!file_exists(layout->workspace, usual_secrets[i]))
+        if (!file_exists(layout->workspace, *name))
             jail_plan_mask(&layout->plan, MASK_HIDE, path);
     }
 }

@@ -147,9 +147,11 @@ static bool holds_hosts_edits(const struct branch *branch, struct change *change
     if (load_side(branch, change, SIDE_HOST, &host) < 0 ||
         load_side(branch, change, SIDE_AFTER, &sandbox) < 0)
         return false;
+    /* A new file counts only if the sandbox has done no more than add lines at its end. */
     if (change->before.entry.type == ENTRY_ABSENT)
-        return change->host.changed < change->after.changed && host.size > 0 &&
-               memmem(buf_text(&sandbox.bytes), sandbox.size, buf_text(&host.bytes), host.size);
+        return host.size > 0 && host.size <= sandbox.size &&
+               host.bytes.data[host.size - 1] == '\n' &&
+               memcmp(sandbox.bytes.data, host.bytes.data, host.size) == 0;
     return change->before.entry.type == ENTRY_FILE &&
            change->before.entry.mode == change->host.mode &&
            load_side(branch, change, SIDE_BEFORE, &base) == 0 &&

@@ -8,6 +8,17 @@
 #include "base/path.h"
 #include "base/text.h"
 
+const char *const secrets_usual_names[] = {".env",
+                                           ".env.local",
+                                           ".env.development",
+                                           ".env.development.local",
+                                           ".env.production",
+                                           ".env.production.local",
+                                           ".env.staging",
+                                           ".env.test.local",
+                                           ".npmrc",
+                                           NULL};
+
 bool secrets_is_env_file(const char *name)
 {
     static const char *const examples[] = {"example", "examples", "sample",   "template", "tmpl",

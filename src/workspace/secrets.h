@@ -7,6 +7,9 @@
 
 #define SECRETS_FILE_MAX ((size_t)16 << 20)
 
+/* Hidden even while the host lacks them, since it may make one while the sandbox runs. */
+extern const char *const secrets_usual_names[];
+
 /* Whether a name at the top of a workspace is ".env" or ".env.*", and not an example. */
 bool secrets_is_env_file(const char *name);
 

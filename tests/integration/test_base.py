@@ -211,3 +211,33 @@ def test_continuing_follows_the_host_to_another_branch(world):
     assert result.stdout == "feature/x\n"
     world.berm("apply")
     assert world.host("git log --format=%s") == "new\nx\nstart\n"
+
+
+def test_a_new_host_file_is_not_taken_for_part_of_the_sandboxs(world):
+    live = world.live()
+    world.write({"conf": "DEBUG=1", "list": "todo\n"})
+    live.do("sleep 0.05; echo DEBUG=10 > conf; echo nothing todo > list")
+    assert len(world.json("apply", status=1)["conflicts"]) == 2
+
+
+def test_sync_brings_no_credentials_in(world):
+    world.write({".npmrc": "a=1\nb=2\nc=3\n"})
+    world.run("echo d=4 >> .npmrc; git config x.y z")
+    world.host("sed -i '1i _authToken=SECRET' .npmrc; "
+               "sed -i '1i [remote \"o\"] url = https://SECRET@git.example.test/x' .git/config")
+    assert world.run("grep -rs SECRET . || true", "--continue").stdout == ""
+    world.berm("apply", "--protected")
+    assert "SECRET" in world.read(".npmrc") and "SECRET" in world.read(".git/config")
+
+
+def test_keep_still_marks_text_and_so_loses_no_host_edit(world):
+    world.run(SANDBOX_EDIT)
+    world.host(f"sed -i 's/line 1$/other/' src/lines.txt; {HOST_EDIT}")
+    assert world.json("sync", "--keep")["marked"] == ["src/lines.txt"]
+    assert "conflict markers" in world.berm("apply", status=1).stderr
+
+
+def test_a_masked_name_that_the_host_starts_to_track_is_no_phantom(world):
+    live = world.live()
+    world.host("echo a=1 > .npmrc; git add .npmrc; git commit -qm npmrc; $BERM sync")
+    assert live.do("git status --short") == ""

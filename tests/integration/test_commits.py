@@ -228,3 +228,12 @@ def test_a_staged_file_with_other_line_endings_is_no_conflict(world):
 def test_picking_shows_what_comes_with_the_commits(world):
     world.run(f"{COMMIT}; echo later >> README.md")
     assert "+later" in world.berm("apply", "-i", input="y\n").stderr
+
+
+def test_commits_on_another_branch_land_once_the_host_is_there(world):
+    world.host("git branch dev; git commit -q --allow-empty -m main")
+    world.run(f"git switch -q dev; {COMMIT}")
+    assert "switch the host to dev" in world.berm("apply", status=1).stderr
+    assert "are on dev" in world.berm("sync", status=1).stderr
+    world.host("git switch -q dev; $BERM apply")
+    assert log(world) == ["tweak", "start"]

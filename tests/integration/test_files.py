@@ -315,3 +315,15 @@ def test_a_script_brings_its_interpreter_and_not_its_project(world):
     result = world.run("tool; linked; grep -Rs SECRET ~ || true",
                        env=with_path(world, ".local/bin"))
     assert result.stdout.split() == [f"{world.home}/.local/bin/tool", "linked"]
+
+
+def test_a_refused_write_grant_leaves_no_mark(world):
+    world.run("true", "--write", "/", status=125)
+    (world.home / "link").symlink_to(world.project / "docs")
+    world.run("true", "--read", "~/link")
+
+
+def test_git_works_in_a_nested_repository_under_a_write_grant(world):
+    world.host("git init -q sub")
+    world.run("git -C sub config a.b c", "--write", "sub")
+    assert world.host("git -C sub config a.b") == "c\n"
