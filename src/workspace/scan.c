@@ -243,7 +243,12 @@ static int descend(struct scanner *scanner, const struct level *parent, const ch
     change = &changes->items[index];
     bool replaces_file =
         entry_has_content(&change->before.entry) || entry_has_content(&change->after);
-    change->implied = !replaces_file && (changes->count > index + 1 || change->in_git_dir ||
+    /* The base may remember paths below it that neither side has any more. */
+    bool has_entries = false;
+    for (size_t i = index + 1; i < changes->count && !has_entries; i++)
+        has_entries = changes->items[i].after.type != ENTRY_ABSENT ||
+                      changes->items[i].before.entry.type != ENTRY_ABSENT;
+    change->implied = !replaces_file && (has_entries || change->in_git_dir ||
                                          !dir_is_empty(upper >= 0 ? upper : host, ""));
     return 0;
 }

@@ -20,7 +20,7 @@ def operations(dice, count):
         + ") 2> /dev/null || true\n" for _ in range(count))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 101, 109])
 def test_apply_and_undo_match_a_plain_directory(world, seed):
     dice = random.Random(seed)
     world.host(operations(dice, 25) + "git add -A; git commit -qm more --allow-empty\n"
@@ -34,7 +34,7 @@ def test_apply_and_undo_match_a_plain_directory(world, seed):
             live.do(script)
         else:
             world.run(script + "touch a.log", "--name", "box")
-        applied = world.json("apply", "--protected")["applied"]
+        applied = world.json("apply", "--protected", "--unreviewed")["applied"]
         assert snapshot(world.project) == snapshot(world.home / "model")
         assert world.changes() == {}
         if applied:
