@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/buf.h"
 #include "base/text.h"
 
 void strv_add_owned(struct strv *list, char *text)
@@ -53,6 +52,14 @@ void strv_split(struct strv *list, const char *text, const char *separators)
         strv_add_owned(list, text_slice(text, len));
         text += len;
     }
+}
+
+void strv_add_fields(struct strv *list, const struct buf *listing)
+{
+    const char *field;
+
+    for (size_t at = 0; (field = buf_next_field(listing, &at));)
+        strv_add(list, field);
 }
 
 void strv_set_variable(struct strv *list, const char *entry)

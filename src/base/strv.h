@@ -1,7 +1,7 @@
 /* A list of strings that it owns. It starts zeroed, and `items` ends in NULL once there is one. */
 #pragma once
 
-#include "base/memory.h"
+#include "base/buf.h"
 
 struct strv {
     char **items;
@@ -28,6 +28,9 @@ void strv_merge(struct strv *list, const struct strv *from);
 
 /* Adds the non-empty pieces of `text` that lie between any of the `separators`. */
 void strv_split(struct strv *list, const char *text, const char *separators);
+
+/* Adds the NUL-separated fields of `listing`, as git writes them with -z. */
+void strv_add_fields(struct strv *list, const struct buf *listing);
 
 /* Sets NAME=VALUE in a list of such entries, replacing an earlier one. */
 void strv_set_variable(struct strv *list, const char *entry);

@@ -35,15 +35,13 @@ static bool is_in_mid_operation(const struct repo *repo)
 static int list_unstaged(const struct repo *repo, struct strv *paths, struct error *err)
 {
     AUTO_BUF listing = {0};
-    const char *path;
 
     TRY(repo_git_unfiltered(
         repo, NULL,
         WORDS("diff", "-z", "--name-only", "--no-ext-diff", "--no-textconv", "--ignore-submodules"),
         NULL, &listing, err));
     strv_add(paths, "");
-    for (size_t at = 0; (path = buf_next_field(&listing, &at));)
-        strv_add(paths, path);
+    strv_add_fields(paths, &listing);
     strv_sort(paths);
     return 0;
 }

@@ -20,20 +20,24 @@ static void pin_parents(struct layout *layout, const char *path)
         jail_plan_mask(&layout->plan, MASK_PIN, parent);
 }
 
+/* What is not there yet cannot be covered, and the sandbox could make it. */
+static int make_if_writable(const struct layout *layout, const char *path, struct error *err)
+{
+    AUTO_FREE char *would_be = path_resolve(path);
+
+    if (!path_below_any(would_be, &layout->direct) || file_exists(AT_FDCWD, would_be))
+        return 0;
+    AUTO_FD root = dir_open("/");
+    AUTO_FD made = dir_make(root, would_be + 1, 0700);
+    if (made < 0 && errno != EACCES)
+        return FAIL_ERRNO(err, "cannot make %s, to keep it from the sandbox", would_be);
+    return 0;
+}
+
 static int guard(struct layout *layout, const char *path, struct strv *hidden, struct error *err)
 {
-    if (layout->direct.count > 0) {
-        AUTO_FREE char *would_be = path_resolve(path);
-        AUTO_FD root = dir_open("/");
-
-        /* What is not there yet cannot be covered, and the sandbox could make it. */
-        bool writable = path_below_any(would_be, &layout->direct);
-        AUTO_FD made = writable && !file_exists(AT_FDCWD, would_be)
-                           ? dir_make(root, would_be + 1, 0700)
-                           : fd_copy(root);
-        if (made < 0 && errno != EACCES)
-            return FAIL_ERRNO(err, "cannot make %s, to keep it from the sandbox", would_be);
-    }
+    if (layout->direct.count > 0)
+        TRY(make_if_writable(layout, path, err));
     AUTO_FREE char *real = layout_resolve(layout, path, &layout->direct, false);
     if (!real && errno == ELOOP)
         return FAIL(err, "a write grant would let the sandbox redirect a link in %s", path);

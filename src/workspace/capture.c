@@ -253,8 +253,7 @@ static int read_index(struct recorder *recorder, struct error *err)
     for (size_t at = 0; (line = buf_next_field(&listing, &at));)
         if (text_starts(line, "H "))
             add_index_line(&draft, line + 2);
-    for (size_t at = 0; (line = buf_next_field(&dirty, &at));)
-        strv_add(&recorder->dirty, line);
+    strv_add_fields(&recorder->dirty, &dirty);
     strv_sort(&recorder->dirty);
     TRY(table_draft_write(&draft, git_dir, "table", false, err));
     return table_open(git_dir, "table", &recorder->index, err);

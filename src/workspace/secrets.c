@@ -222,11 +222,3 @@ bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir
     return strv_search(&secrecy->hidden, path) ||
            glob_match_any(&secrecy->patterns, path, GLOB_AND_BELOW);
 }
-
-void secrecy_free(struct secrecy *secrecy)
-{
-    strv_free(&secrecy->hidden);
-    strv_free(&secrecy->patterns);
-    strv_free(&secrecy->revealed);
-    strv_free(&secrecy->scrubbed);
-}

@@ -34,4 +34,3 @@ struct secrecy {
 };
 
 bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir);
-void secrecy_free(struct secrecy *secrecy);
