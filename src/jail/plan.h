@@ -76,6 +76,7 @@ struct jail_plan {
     char *view;    /* the target of the mount that jail.view is to show, or NULL */
     bool resolver; /* make a socket for DNS queries, see network.h */
     bool nesting;
+    bool narrow; /* only the system calls that a language runtime needs */
     bool landlock_required;
     enum observation observation;
     bool trap_renames;    /* see jail/trap.h */

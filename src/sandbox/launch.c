@@ -146,6 +146,7 @@ static int prepare(struct launcher *launcher, const char *copy_reason, struct er
     layout_free(&launcher->layout);
     launcher->layout = (struct layout){.sandbox = sandbox,
                                        .project = launch->project,
+                                       .tier = launcher->task.tier,
                                        .repo = &launcher->repo,
                                        .survey = &launcher->survey,
                                        .uplink = launch->keep_base ? NULL : &launcher->uplink,
@@ -153,6 +154,8 @@ static int prepare(struct launcher *launcher, const char *copy_reason, struct er
                                        .stewards = &launcher->stewards,
                                        .workspace = launcher->task.capture.workspace};
     TRY(layout_make(&launcher->layout, err));
+    if (launcher->task.tier->prepare)
+        TRY(launcher->task.tier->prepare(&launcher->task.terms, err));
     if (!launch->fresh)
         TRY(check_still_hidden(launcher, &(struct secrecy){hidden, patterns, revealed}, err));
     if (copy_reason) {
@@ -277,11 +280,15 @@ static int start(struct launcher *launcher, struct session *session, struct erro
     const struct launch *launch = launcher->launch;
     struct sandbox *sandbox = launcher->sandbox;
 
-    TRY(tier_select(&launch->project->policy, &launcher->task.tier, err));
+    /* berm's own work needs the host's git, and not a guest's or an image's. */
+    launcher->task.tier = &process_tier;
+    if (!launch->keep_base)
+        TRY(tier_select(&launch->project->policy, &launcher->task.tier, err));
+    launcher->task.terms = (struct tier_launch){&launch->project->policy, &launcher->layout.plan,
+                                                sandbox->state->path, sandbox->workspace};
     TRY(take_locks(sandbox, err));
     TRY(look_at_workspace(launcher, err));
     TRY(make_dirs(launcher, err));
-    /* berm's own work needs the host's git, and not an image's. */
     if (!launch->keep_base) {
         TRY(outfit_choose(sandbox, &launch->project->policy, launch->fresh, err));
         if (sandbox->image)

@@ -5,11 +5,13 @@
 #include "sandbox/images.h"
 #include "sandbox/project.h"
 #include "sandbox/sandbox.h"
+#include "tiers/tier.h"
 #include "workspace/survey.h"
 
 struct layout {
     struct sandbox *sandbox;
     const struct project *project;
+    const struct tier *tier;
     const struct repo *repo;
     const struct survey *survey;
     const struct uplink *uplink; /* NULL for a jail without a resolver */

@@ -96,6 +96,19 @@ static void answer(const struct client *client, int result, struct error *err)
         message_send_number(client->channel, MSG_DONE, 0, 0, err);
 }
 
+static int rewrite_spawn(const struct supervision *task, struct message *message, struct error *err)
+{
+    AUTO_SPAWN_REQUEST request = SPAWN_REQUEST_INIT;
+    uint32_t type = message->type;
+
+    TRY(spawn_request_decode(message, &request, err));
+    TRY(task->tier->rewrite(&task->terms, &request, err));
+    message_free(message);
+    spawn_request_encode(&request, message);
+    message->type = type;
+    return 0;
+}
+
 static int prepare_spawn(struct supervisor *supervisor, const struct message *request,
                          struct error *err)
 {
@@ -131,6 +144,9 @@ static void spawn(struct supervisor *supervisor, struct client *client, struct m
         client->held = memory_zeroed(1, sizeof(*request));
         *client->held = *request;
         *request = (struct message){0};
+    } else if (supervisor->task->tier->rewrite &&
+               rewrite_spawn(supervisor->task, request, &err) < 0) {
+        answer(client, -1, &err);
     } else {
         client->detached = request->type == MSG_SPAWN_DETACHED;
         client->starting = true;

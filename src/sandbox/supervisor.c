@@ -213,7 +213,7 @@ static void clear_jail(struct supervisor *supervisor)
         supervisor->task->layout->plan.observation == OBSERVE_ALL ||
         control_await(supervisor->jail.channel, MSG_CLEARED, GRACE / NS_PER_SECOND, &answer,
                       &ignored) < 0)
-        supervisor->task->tier->end(&supervisor->jail);
+        jail_end(&supervisor->jail);
 }
 
 /* Returns how many files that agents obey it has changed there, or UINT64_MAX if that failed. */
@@ -319,7 +319,7 @@ static void finish(struct supervisor *supervisor)
             message_send(supervisor->clients[i].channel, &ended, &ignored);
 
     /* Nobody waits for the rest. Unmounting can take long after a large `git status`. */
-    supervisor->task->tier->end(&supervisor->jail);
+    jail_end(&supervisor->jail);
     watchdog_free(&supervisor->watchdog);
     if (kept)
         dir_remove(sandbox->dir, UPLINK_DIR);
@@ -360,7 +360,7 @@ static int start(struct supervisor *supervisor, struct error *err)
     TRY(watchdog_prepare(&supervisor->watchdog, &task->layout->plan, err));
     int result = watchdog_cgroup(&supervisor->watchdog, &join, err);
     if (result == 0)
-        result = task->tier->start(&task->layout->plan, &join, &supervisor->jail, err);
+        result = task->tier->start(&task->terms, &join, &supervisor->jail, err);
     for (size_t i = 0; i < join.tasks_count; i++)
         fd_close(&join.tasks[i]);
     TRY(result);
@@ -407,7 +407,7 @@ void supervisor_run(const struct supervision *supervision, int owner)
     supervisor.client_count = 1;
     message_set_patience(owner, SUPERVISOR_PATIENCE);
     if (start(&supervisor, &err) < 0) {
-        supervision->tier->end(&supervisor.jail);
+        jail_end(&supervisor.jail);
         stewards_stop(supervision->stewards, sandbox);
         watchdog_free(&supervisor.watchdog);
         message_put_error(&failure, &err);

@@ -26,6 +26,7 @@ struct supervision {
     struct uplink *uplink;
     struct stewards *stewards;
     const struct tier *tier;
+    struct tier_launch terms;
     struct capture capture;
     int listener;   /* the control socket */
     bool temporary; /* discard the sandbox when it ends, unless it is killed or has snapshots */

@@ -1,15 +1,60 @@
-/* A tier is the kind of boundary around a command. Each runs inside the same jail. */
+/*
+ * A tier is the kind of boundary around a command. Each has the same jail around it, and puts an
+ * init at the far end of the jail's channel.
+ *
+ *     process    init ── the command
+ *     gvisor     bridge ── runsc ── agent ── init ── the command
+ *     microvm    bridge ~~ QEMU ── kernel ── agent ── init ── the command
+ *     wasm, js   init ── the runtime ── the module or script
+ */
 #pragma once
 
 #include "jail/jail.h"
 #include "policy/policy.h"
+#include "wire/protocol.h"
 
-struct tier {
-    /* On return, `jail->channel` leads to an init that takes the requests of wire/protocol.h. */
-    int (*start)(const struct jail_plan *plan, const struct jail_cgroup *cgroup, struct jail *jail,
-                 struct error *err);
-    void (*end)(struct jail *jail);
+/* What a tier is told of one launch. */
+struct tier_launch {
+    const struct policy *policy;
+    struct jail_plan *plan;
+    const char *state;     /* the state directory */
+    const char *workspace; /* inside as on the host */
 };
 
-/* Finds the tier that the policy asks for. It never settles for a weaker one. */
+enum tier_kind {
+    TIER_KIND_JAIL,   /* the jail is the whole boundary */
+    TIER_KIND_GUEST,  /* commands run on a kernel of their own, which reports what they do */
+    TIER_KIND_SCRIPT, /* there are no commands, only a module or a script and its arguments */
+};
+
+/* Each operation but `start` may be NULL. */
+struct tier {
+    enum tier_kind kind;
+
+    /* Whether it works here. `*found` says with what. The hints of a failure say how to get it. */
+    int (*probe)(char **found, struct error *err);
+
+    /* Why it cannot enforce that key as the policy has it, or NULL if it can. */
+    const char *(*objection)(const struct policy *policy, enum key_id id);
+
+    /* Adds to the finished plan. It runs in the launcher, and may take long if it says why. */
+    int (*prepare)(const struct tier_launch *launch, struct error *err);
+
+    /* Turns what the user asked to run into what init is to start. It runs in the supervisor. */
+    int (*rewrite)(const struct tier_launch *launch, struct spawn_request *request,
+                   struct error *err);
+
+    /* On return, `jail->channel` takes the requests of wire/protocol.h. jail_end undoes it. */
+    int (*start)(const struct tier_launch *launch, const struct jail_cgroup *cgroup,
+                 struct jail *jail, struct error *err);
+};
+
+extern const struct tier *const tiers[TIER_STRONGEST];
+extern const struct tier process_tier, gvisor_tier, microvm_tier, wasm_tier, js_tier;
+
+/* Finds the tier that the policy asks for, if that can enforce it. It never takes a weaker one. */
 int tier_select(const struct policy *policy, const struct tier **tier, struct error *err);
+
+/* The `start` of a tier whose first process is init itself. */
+int tier_start_jail(const struct tier_launch *launch, const struct jail_cgroup *cgroup,
+                    struct jail *jail, struct error *err);

@@ -112,6 +112,10 @@ enum message_type {
     MSG_COMMIT = 172,
     MSG_OUTCOME = 173,  /* answered with whether all of them are merged */
     MSG_REHEARSE = 174, /* texts: a job's name, and a branch */
+
+    /* To berm-machine. Each is answered with MSG_DONE. */
+    MSG_HALT = 180, /* number: 1 to stop its CPUs, and 0 to let them go on */
+    MSG_SAVE = 181, /* descriptor: an empty file for all of its state. It runs on afterwards. */
 };
 
 struct spawn_request {
