@@ -6,7 +6,8 @@ base_sources = files(
   'base/process.c', 'base/say.c', 'base/strv.c', 'base/text.c', 'base/units.c',
 )
 wire_sources = files(
-  'wire/message.c', 'wire/proposal.c', 'wire/protocol.c', 'wire/transfer.c',
+  'wire/guest.c', 'wire/message.c', 'wire/outbox.c', 'wire/proposal.c', 'wire/protocol.c',
+  'wire/transfer.c', 'wire/tunnel.c',
 )
 policy_sources = files(
   'policy/address.c', 'policy/alerts.c', 'policy/command.c', 'policy/decide.c', 'policy/egress.c',
@@ -20,7 +21,7 @@ audit_sources = files(
 jail_sources = files(
   'jail/confine.c', 'jail/diagnose.c', 'jail/jail.c', 'jail/landlock.c', 'jail/masks.c',
   'jail/mount.c', 'jail/network.c', 'jail/overlay.c', 'jail/plan.c', 'jail/privileges.c',
-  'jail/root.c', 'jail/seccomp.c', 'jail/syscalls.c', 'jail/trap.c',
+  'jail/root.c', 'jail/seccomp.c', 'jail/sighting.c', 'jail/syscalls.c', 'jail/trap.c',
 )
 limits_sources = files(
   'limits/cgroup.c', 'limits/delegation.c', 'limits/usage.c',
@@ -64,20 +65,20 @@ tiers_sources = files(
 )
 sandbox_sources = files(
   'sandbox/announce.c', 'sandbox/approvals.c', 'sandbox/attach.c', 'sandbox/blocked.c',
-  'sandbox/branching.c', 'sandbox/cache.c', 'sandbox/capturing.c', 'sandbox/chore.c',
-  'sandbox/contents.c', 'sandbox/control.c', 'sandbox/copy.c', 'sandbox/databases.c',
-  'sandbox/environment.c', 'sandbox/gate.c', 'sandbox/grants.c', 'sandbox/guard.c',
-  'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c', 'sandbox/images.c',
-  'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c',
-  'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c',
-  'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c', 'sandbox/oversight.c',
-  'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c', 'sandbox/record.c',
-  'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c',
-  'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c',
-  'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c',
-  'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',
-  'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c', 'sandbox/upkeep.c',
-  'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/branching.c', 'sandbox/cache.c', 'sandbox/calls.c', 'sandbox/capturing.c',
+  'sandbox/chore.c', 'sandbox/contents.c', 'sandbox/control.c', 'sandbox/copy.c',
+  'sandbox/databases.c', 'sandbox/environment.c', 'sandbox/gate.c', 'sandbox/grants.c',
+  'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
+  'sandbox/images.c', 'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c',
+  'sandbox/launch.c', 'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c',
+  'sandbox/logins.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
+  'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c',
+  'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c',
+  'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c',
+  'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c',
+  'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c',
+  'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c',
+  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',

@@ -28,7 +28,9 @@ int capabilities_keep(uint32_t kept)
 
     TRY(syscall(SYS_capset, &header, sets));
     for (unsigned long capability = 0; capability < 32; capability++)
-        if (is_among(kept, capability))
-            TRY(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0));
+        /* gVisor has no ambient set, so there only uid 0 keeps them through execve. */
+        if (is_among(kept, capability) &&
+            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) < 0 && errno != EINVAL)
+            return -1;
     return 0;
 }

@@ -86,6 +86,26 @@ int fd_read_all(int fd, size_t limit, struct buf *out)
     return -1;
 }
 
+/* For an older gVisor, which has no openat2. It refuses every "..". */
+static int open_stepwise(int dir, const char *path, int flags, mode_t mode)
+{
+    size_t len = strcspn(path, "/");
+    const char *rest = path + len + strspn(path + len, "/");
+    AUTO_FREE char *name = text_slice(path, len);
+    struct stat st;
+
+    errno = EXDEV;
+    if (len == 0 || text_equal(name, ".."))
+        return -1;
+    AUTO_FD next = openat(dir, name, (*rest ? O_PATH : flags) | O_NOFOLLOW | O_CLOEXEC, mode);
+    TRY(next);
+    TRY(fstat(next, &st));
+    errno = ELOOP;
+    if (S_ISLNK(st.st_mode) && (*rest || !(flags & O_NOFOLLOW)))
+        return -1;
+    return *rest ? open_stepwise(next, rest, flags, mode) : fd_take(&next);
+}
+
 int file_open_beneath(int dir, const char *path, int flags, mode_t mode)
 {
     struct open_how how = {
@@ -93,8 +113,10 @@ int file_open_beneath(int dir, const char *path, int flags, mode_t mode)
         .mode = mode,
         .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
     };
+    const char *name = *path ? path : ".";
+    int opened = (int)syscall(SYS_openat2, dir, name, &how, sizeof(how));
 
-    return (int)syscall(SYS_openat2, dir, *path ? path : ".", &how, sizeof(how));
+    return opened < 0 && errno == ENOSYS ? open_stepwise(dir, name, flags, mode) : opened;
 }
 
 /* Takes a descriptor that was opened without blocking, and keeps it only for a regular file. */

@@ -13,7 +13,9 @@ static int open_locked(struct invocation *call, size_t words, struct sandbox *sa
     TRY(stored_open(call, words, sandbox, err));
     TRY(cli_recover(call, err));
     TRY(state_override_modes(&call->state, err));
-    return snapshots_lock(sandbox, err);
+    TRY(snapshots_lock(sandbox, err));
+    sandbox->files_only = cli_has(call, "files-only");
+    return 0;
 }
 
 /* Takes `report`. Returns whether words are wanted instead. */

@@ -131,10 +131,20 @@ static void signal_command(const struct command *command, struct message *messag
         kill(-command->pid, number);
 }
 
+static void resize(const struct command *command, struct message *message)
+{
+    struct winsize size;
+
+    message_bytes(message, &size, sizeof(size));
+    ioctl(command->terminal, TIOCSWINSZ, &size);
+}
+
 void command_steer(const struct command *command, struct message *message)
 {
     if (message->type == MSG_SIGNAL)
         signal_command(command, message);
     else if (message->type == MSG_FOREGROUND)
         bring_forward(command);
+    else if (message->type == MSG_RESIZE)
+        resize(command, message);
 }

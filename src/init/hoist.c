@@ -14,13 +14,26 @@ static enum walk_step copy_up(const struct walk_entry *entry, void *unused)
     return utimensat(entry->dir, entry->name, times, AT_SYMLINK_NOFOLLOW) < 0 ? WALK_FAIL : WALK_ON;
 }
 
+/* gVisor has no RENAME_NOREPLACE for the host's files. */
+static int rename_to_new(int from, const char *name, int to, const char *new_name)
+{
+    int result = renameat2(from, name, to, new_name, RENAME_NOREPLACE);
+
+    if (result == 0 || errno != EINVAL)
+        return result;
+    if (!file_exists(to, new_name))
+        return renameat(from, name, to, new_name);
+    errno = EEXIST;
+    return -1;
+}
+
 /* Moves `name` to `new_name`, entry by entry where the overlay will not move it whole. */
 static int move(int from, const char *name, int to, const char *new_name)
 {
     AUTO_STRV names = {0};
     struct stat st;
 
-    if (renameat2(from, name, to, new_name, RENAME_NOREPLACE) == 0)
+    if (rename_to_new(from, name, to, new_name) == 0)
         return 0;
     if (errno != EXDEV && errno != EEXIST)
         return -1;
@@ -50,7 +63,7 @@ void hoist(const char *path)
 
     if (parent < 0)
         return;
-    if (renameat2(parent, name, parent, aside, RENAME_NOREPLACE) < 0) {
+    if (rename_to_new(parent, name, parent, aside) < 0) {
         AUTO_FD dir = errno == EXDEV ? dir_open_beneath(parent, name) : -1;
 
         /* Whatever can fail, such as a full disk, fails here, before anything has moved. */

@@ -12,6 +12,10 @@
 
 #include "wire/protocol.h"
 
+/* Serves PROTOCOL_CHANNEL_FD until that closes, and returns an exit status. `ids` is as for
+ * identity_init. The caller must be process 1. */
+int init_serve(const char *ids);
+
 struct command {
     uint32_t id;
     pid_t pid;    /* which is also its process group; 0 once it has ended */
@@ -28,7 +32,7 @@ int command_start(const struct spawn_request *request, struct command *command, 
 /* Becomes the command, which has no terminal. Returns only on such a failure. */
 void command_become(const struct spawn_request *request, struct error *err);
 
-/* Handles a MSG_SIGNAL or a MSG_FOREGROUND. */
+/* Handles a MSG_SIGNAL, a MSG_FOREGROUND or a MSG_RESIZE. */
 void command_steer(const struct command *command, struct message *message);
 
 /*

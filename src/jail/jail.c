@@ -51,6 +51,11 @@ static int join_cgroup(const struct jail_cgroup *cgroup, struct error *err)
     return 0;
 }
 
+static bool has_map(const struct jail_plan *plan)
+{
+    return plan->image || plan->mapped;
+}
+
 /* Subordinate ids are mapped from outside, and a byte on the channel says when. */
 static int await_map(int channel)
 {
@@ -81,7 +86,7 @@ static int enter_jail(struct entry *entry, struct error *err)
     mode_t user_mask = umask(0);
 
     TRY(begin_namespace(
-        plan->image
+        has_map(plan)
             ? await_map(entry->channel)
             : process_map_user(plan->inner_uid ? plan->inner_uid : plan->uid, plan->uid, plan->gid),
         err));
@@ -148,7 +153,7 @@ static int restrict_and_report(struct entry *entry, struct error *err)
 
     /* Before the filter, which may trap opening. The last shows the namespace of whoever opened it.
      */
-    entry->top = dir_open("/");
+    entry->top = dir_open(entry->plan->inner ? JAIL_INNER : "/");
     entry->proc = dir_open("/proc");
     entry->shm = open("/proc/sysvipc/shm", O_RDONLY | O_CLOEXEC);
     if (entry->plan->observation == OBSERVE_ALL)
@@ -256,7 +261,7 @@ int jail_start(const struct jail_plan *plan, const struct jail_cgroup *cgroup, s
     close(ends[1]);
     TRY(pid);
     jail->pid = pid;
-    if (plan->image) {
+    if (has_map(plan)) {
         TRY(ids_map_process(pid, &plan->ids, err));
         send(jail->channel, "", 1, MSG_NOSIGNAL);
     }
@@ -265,9 +270,9 @@ int jail_start(const struct jail_plan *plan, const struct jail_cgroup *cgroup, s
 
 void jail_end(struct jail *jail)
 {
-    int *const fds[] = {&jail->channel,     &jail->root,        &jail->proc,
-                        &jail->shm,         &jail->listener,    &jail->view,
-                        &jail->branches[0], &jail->branches[1], &jail->resolver};
+    int *const fds[] = {&jail->channel,  &jail->root,  &jail->proc,        &jail->shm,
+                        &jail->listener, &jail->view,  &jail->branches[0], &jail->branches[1],
+                        &jail->resolver, &jail->beside};
 
     /* Init is not reaped until the kernel has killed and reaped the rest of its namespace. */
     if (jail->pid > 0 && kill(jail->pid, SIGKILL) == 0)

@@ -17,9 +17,10 @@ struct jail_cgroup {
 struct jail {
     pid_t pid; /* of init, or 0 */
     int channel;
-    int root; /* the jail's root directory */
-    int proc; /* its /proc */
-    int shm;  /* its /proc/sysvipc/shm, or -1 */
+    int root;   /* the jail's root directory, or that of its plan's `inner` */
+    int proc;   /* its /proc */
+    int beside; /* that of another jail, if its commands run there; else -1 */
+    int shm;    /* its /proc/sysvipc/shm, or -1 */
     int listener;
     int resolver;          /* or -1 */
     int view, branches[2]; /* as in struct jail_root */
@@ -28,8 +29,8 @@ struct jail {
 
 #define JAIL_INIT                                                                                  \
     {                                                                                              \
-        .channel = -1, .root = -1, .proc = -1, .shm = -1, .listener = -1, .resolver = -1,          \
-        .view = -1, .branches = {                                                                  \
+        .channel = -1, .root = -1, .proc = -1, .beside = -1, .shm = -1, .listener = -1,            \
+        .resolver = -1, .view = -1, .branches = {                                                  \
             -1,                                                                                    \
             -1                                                                                     \
         }                                                                                          \

@@ -72,20 +72,27 @@ static int allow(int ruleset, int fd, uint64_t access)
     return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-static int allow_plan(int ruleset, const struct jail_plan *plan, int init, uint64_t handled)
+static int allow_mounts(int ruleset, const struct jail_plan *plan, bool inner, uint64_t handled)
 {
-    AUTO_FD root = open("/", O_PATH | O_CLOEXEC);
+    AUTO_FD root = open(inner ? JAIL_INNER : "/", O_PATH | O_CLOEXEC);
 
     TRY(allow(ruleset, root, ACCESS_READ));
-    TRY(allow(ruleset, init, ACCESS_READ));
     FOR_EACH (mount, &plan->mounts) {
-        uint64_t access = access_for(mount->kind) & handled;
+        uint64_t access =
+            inner && jail_mount_is_kernels(mount) ? 0 : access_for(mount->kind) & handled;
         AUTO_FD target = access ? file_open_beneath(root, mount->target + 1, O_PATH, 0) : -1;
 
         if (access && (target >= 0 || !mount->optional))
             TRY(allow(ruleset, target, access));
     }
     return 0;
+}
+
+static int allow_plan(int ruleset, const struct jail_plan *plan, int init, uint64_t handled)
+{
+    TRY(allow(ruleset, init, ACCESS_READ));
+    TRY(allow_mounts(ruleset, plan, false, handled));
+    return plan->inner ? allow_mounts(ruleset, plan->inner, true, handled) : 0;
 }
 
 int landlock_restrict(const struct jail_plan *plan, int init, struct error *err)

@@ -7,6 +7,12 @@
 #include "base/path.h"
 #include "base/text.h"
 
+const char *const jail_device_links[5][2] = {
+    {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+    {"/dev/ptmx", "pts/ptmx"},
+};
+
 struct jail_mount *jail_plan_mount(struct jail_plan *plan, enum mount_kind kind, const char *target,
                                    const char *source)
 {
@@ -87,19 +93,14 @@ void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec
                                        "/var/lib/ca-certificates"};
     static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
                                           "/dev/random", "/dev/urandom", "/dev/tty"};
-    static const char *const links[][2] = {
-        {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
-        {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
-        {"/dev/ptmx", "pts/ptmx"},
-    };
     static const char *const scratch[] = {"/tmp", "/var/tmp", "/dev/shm"};
 
     for (size_t i = 0; i < COUNT(dirs) && !plan->image; i++)
         add_system_dir(plan, dirs[i]);
     for (size_t i = 0; i < COUNT(devices); i++)
         jail_plan_mount(plan, MOUNT_DEVICE, devices[i], NULL);
-    for (size_t i = 0; i < COUNT(links); i++)
-        jail_plan_mount(plan, MOUNT_LINK, links[i][0], links[i][1]);
+    for (size_t i = 0; i < COUNT(jail_device_links); i++)
+        jail_plan_mount(plan, MOUNT_LINK, jail_device_links[i][0], jail_device_links[i][1]);
     for (size_t i = 0; i < COUNT(scratch); i++) {
         struct jail_mount *tmp = jail_plan_mount(plan, MOUNT_TMP, scratch[i], NULL);
 
@@ -113,6 +114,11 @@ void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec
     AUTO_FD etc = plan->uid == 0 && !plan->image ? dir_open("/etc") : -1;
     if (etc >= 0)
         dir_walk(etc, hide_private, plan);
+}
+
+bool jail_mount_is_kernels(const struct jail_mount *mount)
+{
+    return mount->kind == MOUNT_PROC || mount->kind == MOUNT_PTS || mount->kind == MOUNT_DEVICE;
 }
 
 static bool shows_host(const struct jail_mount *mount)

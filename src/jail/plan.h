@@ -58,6 +58,9 @@ enum observation {
     OBSERVE_ALL,
 };
 
+/* Where a plan's `inner` is. */
+#define JAIL_INNER "/sandbox"
+
 struct jail_plan {
     struct {
         struct jail_mount *items;
@@ -69,9 +72,14 @@ struct jail_plan {
     } masks;
     uid_t uid; /* on the host, and without an image also inside */
     gid_t gid;
-    uid_t inner_uid; /* if not 0, the user has this id inside instead */
-    bool image; /* it has `ids`, and init keeps the capabilities for its root; see privileges.h */
+    uid_t inner_uid;       /* if not 0, the user has this id inside instead */
+    bool image;            /* its first mount is the root, and init is told so; see privileges.h */
+    bool mapped; /* it has `ids`, as one with an image always has */
     struct id_map ids;
+    uint32_t capabilities; /* that init keeps, beside those for an image */
+
+    /* A guest's tree: of this plan only the mounts count, less /proc, /sys and devices. */
+    const struct jail_plan *inner;
     char *init;    /* the program that becomes process 1 */
     char *view;    /* the target of the mount that jail.view is to show, or NULL */
     bool resolver; /* make a socket for DNS queries, see network.h */
@@ -103,6 +111,12 @@ const struct jail_mask *jail_plan_find_mask(const struct jail_plan *plan, enum m
 /* Adds the system's own directories read-only, unless it has an image, and /dev, /proc, and private
  * scratch space. */
 void jail_plan_system(struct jail_plan *plan, uint64_t tmp_size, bool tmp_noexec);
+
+/* The links in every /dev, each with where it leads. */
+extern const char *const jail_device_links[5][2];
+
+/* Whether it shows the host's kernel, where a guest has its own. */
+bool jail_mount_is_kernels(const struct jail_mount *mount);
 
 /* The innermost mount that holds `path`, or NULL. */
 const struct jail_mount *jail_plan_holder(const struct jail_plan *plan, const char *path);

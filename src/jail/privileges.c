@@ -66,7 +66,7 @@ int privileges_drop(const struct jail_plan *plan, struct error *err)
     if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
         errno != EPERM)
         return FAIL_ERRNO(err, "cannot make a fresh keyring");
-    uint32_t kept = plan->image ? CAPABILITIES_OF_INIT : 0;
+    uint32_t kept = plan->capabilities | (plan->image ? CAPABILITIES_OF_INIT : 0);
     if (prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED, 0, 0, 0) < 0 ||
         capabilities_bound(kept) < 0 || capabilities_keep(kept) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)

@@ -448,6 +448,23 @@ static int switch_root(const struct builder *builder)
     return chdir("/");
 }
 
+/* With /proc in it, a guest could ask for the memory of the process that serves it. */
+static int add_inner(struct builder *outer, struct error *err)
+{
+    struct builder builder = *outer;
+
+    builder.plan = outer->plan->inner;
+    TRY(add_root(&builder, err));
+    FOR_EACH (mount, &builder.plan->mounts)
+        if (!jail_mount_is_kernels(mount))
+            TRY(add_mount(&builder, mount, err));
+    for (const char *const *target = WORDS("/proc", "/sys"); *target; target++)
+        TRY(attach(&builder, mount_new("tmpfs", WORDS("mode=555"), READ_ONLY, NULL), *target, err));
+    if (!builder.plan->image && mount_make_read_only(builder.root) < 0)
+        return FAIL_ERRNO(err, "cannot protect the guest's root");
+    return attach(outer, builder.root, JAIL_INNER, err);
+}
+
 int root_build(const struct jail_plan *plan, bool sockets_guarded, struct jail_root *root,
                struct error *err)
 {
@@ -458,6 +475,8 @@ int root_build(const struct jail_plan *plan, bool sockets_guarded, struct jail_r
     TRY(add_root(&builder, err));
     FOR_EACH (mount, &plan->mounts)
         TRY(add_mount(&builder, mount, err));
+    if (plan->inner)
+        TRY(add_inner(&builder, err));
     root->host = builder.host;
     root->top = builder.root;
     return 0;

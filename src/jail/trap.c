@@ -60,8 +60,14 @@ bool trap_read(const struct trapped_call *call, uint64_t address, void *bytes, s
     struct iovec local = {bytes, len};
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an address in another process */
     struct iovec remote = {(void *)address, len};
+    ssize_t got = process_vm_readv(call->pid, &local, 1, &remote, 1, 0);
 
-    return process_vm_readv(call->pid, &local, 1, &remote, 1, 0) == (ssize_t)len;
+    if (got >= 0 || errno != ENOSYS)
+        return got == (ssize_t)len;
+    /* An older gVisor has only this way. */
+    AUTO_FREE char *path = text_format("%s/%d/mem", call->proc, call->pid);
+    AUTO_FD memory = open(path, O_RDONLY | O_CLOEXEC);
+    return pread(memory, bytes, len, (off_t)address) == (ssize_t)len;
 }
 
 /* Strings tend to lie side by side, so the last page that was read is kept. */
@@ -114,9 +120,9 @@ static char *read_path(const struct trapped_call *call, int dir, uint64_t addres
     if (buf_text(&given)[0] == '/')
         return buf_take(&given);
     if (dir == AT_FDCWD)
-        snprintf(link, sizeof(link), "/proc/%d/cwd", call->pid);
+        snprintf(link, sizeof(link), "%s/%d/cwd", call->proc, call->pid);
     else
-        snprintf(link, sizeof(link), "/proc/%d/fd/%d", call->pid, dir);
+        snprintf(link, sizeof(link), "%s/%d/fd/%d", call->proc, call->pid, dir);
     return readlink(link, path, sizeof(path) - 1) < 0 ? NULL : path_join(path, buf_text(&given));
 }
 
@@ -173,7 +179,8 @@ int trap_look(int root, const char *path, uint64_t flags)
 
     for (int tries = 0; found < 0 && errno == EAGAIN && tries < 100; tries++)
         found = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
-    return found;
+    /* Only an older gVisor lacks it, and there the agent has the same root as the commands. */
+    return found < 0 && errno == ENOSYS ? open(path, (int)how.flags) : found;
 }
 
 static void add_moved(const struct trapped_call *call, int root, const char *path,
@@ -183,9 +190,10 @@ static void add_moved(const struct trapped_call *call, int root, const char *pat
     AUTO_FD found = !path || (is_link && !strstr(path, "objects/"))
                         ? -1
                         : trap_look(root, path, (is_link ? 0 : O_DIRECTORY) | O_NOFOLLOW);
+    AUTO_FREE char *link = found < 0 ? NULL : text_format("%s/self/fd/%d", call->proc, found);
     AUTO_BUF real = {0};
 
-    if (found >= 0 && file_read_link(AT_FDCWD, fd_name(found).text, &real) == 0)
+    if (link && file_read_link(AT_FDCWD, link, &real) == 0)
         strv_add(paths, buf_text(&real));
 }
 
@@ -206,7 +214,7 @@ int trap_receive(int listener, struct trapped_call *call)
 
     TRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request));
     *call = (struct trapped_call){request.id, (pid_t)request.pid, trap_kind_of(request.data.nr),
-                                  request.data};
+                                  request.data, "/proc"};
     return 0;
 }
 

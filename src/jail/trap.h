@@ -25,13 +25,15 @@ enum trap_kind {
     TRAP_EXEC,
     TRAP_OPEN,
     TRAP_CONNECT,
+    TRAP_KINDS
 };
 
 struct trapped_call {
     uint64_t id;
-    pid_t pid; /* of the thread, as the host numbers it */
+    pid_t pid; /* of the thread, as the listener's side numbers it */
     enum trap_kind kind;
     struct seccomp_data data;
+    const char *proc; /* where that side's /proc is */
 };
 
 enum trap_kind trap_kind_of(int number);

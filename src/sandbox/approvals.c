@@ -73,14 +73,15 @@ static void release(struct supervisor *supervisor, struct approval *approval, co
     if (approval->ticket)
         gate_tell(&supervisor->gate, MSG_VERDICT, approval->ticket, refusal ? refusal : "");
     else
-        trap_resume(supervisor->jail.listener, approval->call.id, refusal ? EPERM : 0);
+        calls_resume(supervisor, approval->seen.id, refusal ? EPERM : 0, true);
     if (refusal && !approval->ticket) {
-        oversight->refused_pid = approval->call.pid;
+        oversight->refused_pid = approval->seen.pid;
         free(oversight->refused_command);
         oversight->refused_command = event_subject(approval->asked);
     }
     json_decref(approval->asked);
     free(approval->covers);
+    sighting_free(&approval->seen);
     struct approval *end = oversight->approvals.items + --oversight->approvals.count;
     memmove(approval, approval + 1, (size_t)(end - approval) * sizeof(*approval));
 }
@@ -107,7 +108,8 @@ static int grant(struct supervisor *supervisor, struct approval *approval,
     struct buf *pending = &supervisor->oversight.recorder.pending;
     size_t before = pending->len;
 
-    if (!approval->ticket && !observe_is_same_command(&approval->call, approval->asked)) {
+    /* In a guest, the agent looks again. */
+    if (approval->call.pid && !sighting_holds(&approval->seen, &approval->call)) {
         refuse(supervisor, approval, "withdrawn", "it changed while it waited");
         return FAIL(err, "the command has ended or changed since it was shown, so it was refused");
     }
@@ -143,7 +145,7 @@ static void tell_of(struct supervisor *supervisor, const struct approval *approv
 }
 
 void approvals_ask(struct supervisor *supervisor, json_t *asked, uint32_t ticket,
-                   const struct trapped_call *call)
+                   const struct trapped_call *call, struct sighting *seen)
 {
     struct oversight *oversight = &supervisor->oversight;
     uint64_t timeout = LESSER(policy_number(supervisor->watchdog.policy, KEY_TIMEOUT),
@@ -161,7 +163,10 @@ void approvals_ask(struct supervisor *supervisor, json_t *asked, uint32_t ticket
                           covers_of(asked),
                           ticket,
                           call ? *call : (struct trapped_call){0},
+                          seen ? *seen : (struct sighting){0},
                           timeout ? clock_steady() + (int64_t)timeout * NS_PER_MS : INT64_MAX};
+    if (seen)
+        *seen = (struct sighting){0};
     snprintf(approval->id, sizeof(approval->id), "%08x", random);
     for (size_t i = 0; i < COUNT(details); i++)
         json_object_del(brief, details[i]);
@@ -232,6 +237,16 @@ void approvals_withdraw_ticket(struct supervisor *supervisor, uint32_t ticket)
             withdraw(supervisor, &supervisor->oversight.approvals.items[i]);
 }
 
+void approvals_withdraw_call(struct supervisor *supervisor, uint64_t id)
+{
+    for (size_t i = supervisor->oversight.approvals.count; i-- > 0;) {
+        struct approval *approval = &supervisor->oversight.approvals.items[i];
+
+        if (!approval->ticket && approval->seen.id == id)
+            withdraw(supervisor, approval);
+    }
+}
+
 void approvals_withdraw_all(struct supervisor *supervisor, bool only_first_command)
 {
     for (size_t i = supervisor->oversight.approvals.count; i-- > 0;) {
@@ -259,7 +274,7 @@ int64_t approvals_expire(struct supervisor *supervisor, int64_t now)
                                         policy_number(supervisor->watchdog.policy, KEY_TIMEOUT))
                                         .text);
             refuse(supervisor, approval, "expired", why);
-        } else if (!approval->ticket &&
+        } else if (approval->call.pid &&
                    !trap_still_waits(supervisor->jail.listener, approval->call.id)) {
             withdraw(supervisor, approval);
         } else {

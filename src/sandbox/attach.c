@@ -190,7 +190,7 @@ static int on_message(struct relay *relay, struct error *err)
     switch (message.type) {
     case MSG_STARTED:
         if (relay->terminal.screen >= 0 && relay->terminal.master < 0)
-            terminal_connect(&relay->terminal, message_fd(&message));
+            terminal_connect(&relay->terminal, message_fd(&message), relay->session->control);
         break;
     case MSG_STOPPED:
         on_stopped(relay, (int)message_number(&message));

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "sandbox/databases.h"
+#include "sandbox/memory.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/upkeep.h"
 #include "workspace/base.h"
@@ -84,6 +85,8 @@ static int lay_out(const struct sandbox *sandbox, const struct layers *layers, c
                       : layers_set_reference(own, LAYER_PARENT, layer, false, err));
     TRY(snapshot_share_base(from, beside, err));
     TRY(offshoots_copy(from, own, err));
+    if (!sandbox->files_only)
+        TRY(memory_share(from, own, err));
     if (pins.count == 0)
         return 0;
     AUTO_FD dir = base.capture.dir = dir_open_beneath(beside, SANDBOX_BASE);

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "sandbox/control.h"
 #include "sandbox/databases.h"
+#include "sandbox/memory.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/upkeep.h"
 #include "workspace/capture.h"
@@ -137,6 +138,9 @@ static int copy(const struct sandbox *sandbox, const struct layers *layers, int 
     AUTO_FD frozen = sandbox_is_running(sandbox) ? freeze(sandbox, err) : -1;
     if (frozen < 0 && !control_has_ended(sandbox))
         return WRAP(err, "cannot freeze it");
+    /* First, since a guest then writes out what it has cached. */
+    if (!sandbox->files_only)
+        TRY(frozen >= 0 ? memory_capture(sandbox, frozen, dir, err) : memory_share(own, dir, err));
     TRY(copy_parts(sandbox, &delta, dir, err));
     TRY(offshoots_capture(sandbox, dir, err));
     fd_close(&frozen);
@@ -170,6 +174,7 @@ static int push(const struct sandbox *sandbox, const struct layers *layers, int 
     TRY(snapshot_begin_own_layer(own, next, err));
     TRY(keep_record(sandbox, own, err));
     TRY(offshoots_capture(sandbox, next, err));
+    TRY(memory_share(own, next, err));
     if (upkeep_flush_tree(own) < 0 || upkeep_flush_tree(next) < 0 ||
         renameat2(sandbox->dir, SANDBOX_LAYER, layers->dir, *layer, RENAME_EXCHANGE) < 0)
         return FAIL_ERRNO(err, "cannot push a layer");
@@ -187,6 +192,8 @@ static int mark(const struct sandbox *sandbox, const struct layers *layers, int 
     TRY(snapshot_begin_own_layer(own, dir, err));
     TRY(keep_record(sandbox, dir, err));
     TRY(offshoots_capture(sandbox, dir, err));
+    if (!sandbox->files_only)
+        TRY(memory_share(own, dir, err));
     return layers_flush(layers, *layer, err);
 }
 

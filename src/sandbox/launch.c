@@ -15,6 +15,7 @@
 #include "sandbox/control.h"
 #include "sandbox/copy.h"
 #include "sandbox/environment.h"
+#include "sandbox/memory.h"
 #include "sandbox/outfit.h"
 #include "sandbox/record.h"
 #include "sandbox/sqlite_files.h"
@@ -49,6 +50,8 @@ static void launcher_free(struct launcher *launcher)
     fd_close(&launcher->task.capture.dir);
     fd_close(&launcher->task.listener);
     free(launcher->base_path);
+    free(launcher->task.terms.saving);
+    free(launcher->task.terms.saved);
 }
 
 static int take_locks(struct sandbox *sandbox, struct error *err)
@@ -156,6 +159,8 @@ static int prepare(struct launcher *launcher, const char *copy_reason, struct er
     TRY(layout_make(&launcher->layout, err));
     if (launcher->task.tier->prepare)
         TRY(launcher->task.tier->prepare(&launcher->task.terms, err));
+    if (!launch->keep_base && !launcher->task.terms.saving)
+        TRY(memory_offer(sandbox, launcher->task.tier, launch->lasting, &launcher->task.terms, err));
     if (!launch->fresh)
         TRY(check_still_hidden(launcher, &(struct secrecy){hidden, patterns, revealed}, err));
     if (copy_reason) {
@@ -283,7 +288,7 @@ static int start(struct launcher *launcher, struct session *session, struct erro
     /* berm's own work needs the host's git, and not a guest's or an image's. */
     launcher->task.tier = &process_tier;
     if (!launch->keep_base)
-        TRY(tier_select(&launch->project->policy, &launcher->task.tier, err));
+        TRY(tier_select(sandbox->state->path, &launch->project->policy, &launcher->task.tier, err));
     launcher->task.terms = (struct tier_launch){&launch->project->policy, &launcher->layout.plan,
                                                 sandbox->state->path, sandbox->workspace};
     TRY(take_locks(sandbox, err));

@@ -1,11 +1,7 @@
-/* Turns trapped system calls into events, and answers them. */
+/* Turns sightings into events, and answers the commands among them. */
 #include <limits.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
-#include <sys/syscall.h>
-#include <sys/xattr.h>
 
 #include "audit/event.h"
 #include "base/dir.h"
@@ -16,13 +12,8 @@
 #include "policy/command.h"
 #include "sandbox/supervisor.h"
 
-/* The kernel takes no more, unless the stack's limit has been raised. */
-#define ARGUMENTS_MAX (2 * MIB)
 #define ARGUMENTS_RECORDED (16 * KIB)
 #define ARGUMENTS_EXAMINED 32
-
-#define ANCESTORS_MAX 8
-#define PIDS_REMEMBERED 200000
 
 /* Ordinary tools try these, and do without. */
 static const char *const routine_calls[] = {
@@ -42,51 +33,15 @@ static void set_decision(json_t *event, const struct decision *decision)
         set_text(event, "remedy", decision->remedy);
 }
 
-static json_t *new_event(const char *name, const struct trapped_call *call)
+/* The host has not seen it, and a guest's kernel that is broken into can say what it likes. */
+static json_t *new_event(const struct supervisor *supervisor, const char *name,
+                         const struct sighting *seen)
 {
-    return json_pack("{sssi}", "event", name, "pid", call->pid);
-}
+    json_t *event = json_pack("{sssi}", "event", name, "pid", seen->pid);
 
-static char *read_link_of(pid_t pid, const char *name)
-{
-    AUTO_FREE char *path = text_format("/proc/%d/%s", pid, name);
-    struct buf target = {0};
-
-    file_read_link(AT_FDCWD, path, &target);
-    return buf_take(&target);
-}
-
-/* With nesting, a process may have a root of its own. */
-static int root_of(const struct supervisor *supervisor, const struct trapped_call *call, int *own)
-{
-    AUTO_FREE char *path =
-        supervisor->task->layout->plan.nesting ? text_format("/proc/%d/root", call->pid) : NULL;
-
-    return path ? *own = open(path, O_PATH | O_CLOEXEC) : supervisor->jail.root;
-}
-
-/* These lead through the caller's own /proc, which looks different from outside. */
-static bool can_be_looked_at(const char *path)
-{
-    return !path_below(path, "/proc") && !path_below(path, "/dev");
-}
-
-/* The nearest ancestor that has a command in the log, so that subshells do not break the tree. */
-static pid_t find_parent(struct supervisor *supervisor, pid_t pid)
-{
-    for (int step = 0; step < ANCESTORS_MAX; step++) {
-        AUTO_FREE char *path = text_format("/proc/%d/stat", pid);
-        AUTO_FD file = open(path, O_RDONLY | O_CLOEXEC);
-        char line[128] = "";
-        const char *after_name = read(file, line, sizeof(line) - 1) > 0 ? strrchr(line, ')') : NULL;
-
-        pid = after_name && strlen(after_name) > 4 ? (pid_t)strtol(after_name + 4, NULL, 10) : 0;
-        if (pid <= 1 || pid == supervisor->jail.pid)
-            return 0;
-        if (tally_of(&supervisor->oversight.pids, &pid, sizeof(pid), 0))
-            break;
-    }
-    return pid;
+    if (supervisor_has_guest(supervisor))
+        set_text(event, "reported_by", "guest");
+    return event;
 }
 
 static json_t *first_words(const struct strv *argv, bool *cut)
@@ -104,35 +59,6 @@ static json_t *first_words(const struct strv *argv, bool *cut)
         room -= LESSER(room, strlen(start) + 1);
     }
     return words;
-}
-
-bool observe_is_same_command(const struct trapped_call *call, const json_t *asked)
-{
-    AUTO_FREE char *program = trap_path(call);
-    AUTO_STRV argv = {0};
-    bool cut = !program || !trap_arguments(call, ARGUMENTS_MAX, &argv);
-    AUTO_JSON *words = first_words(&argv, &cut);
-    AUTO_JSON *name = json_report_text(program);
-
-    return !cut && json_equal(words, json_object_get(asked, "argv")) &&
-           json_equal(name, json_object_get(asked, "program"));
-}
-
-/*
- * A search of the PATH tries many files that are not there. Such a call is failed here, and not
- * passed on, so that nothing runs which was left out of the log.
- */
-static bool is_missing(const struct supervisor *supervisor, const struct trapped_call *call,
-                       const char *program)
-{
-    AUTO_FD own_root = -1;
-    char first = 0;
-
-    if (!program || call->data.nr != SYS_execve || !can_be_looked_at(program))
-        return false;
-    AUTO_FD found = trap_look(root_of(supervisor, call, &own_root), program, O_NOFOLLOW);
-    return found < 0 && errno == ENOENT && trap_read(call, call->data.args[0], &first, 1) &&
-           first == '/';
 }
 
 static void deny_open(json_t *event, const char *rule, const char *flag, const char *path)
@@ -178,22 +104,21 @@ static void explain_absence(const struct layout *layout, const char *path, json_
 }
 
 /* Where opens are not recorded, the arguments are all that shows which hidden files were wanted. */
-static void note_hidden_arguments(const struct supervisor *supervisor,
-                                  const struct trapped_call *call, const struct strv *argv,
-                                  const char *dir, json_t *event)
+static void note_hidden_arguments(const struct supervisor *supervisor, const struct sighting *seen,
+                                  json_t *event)
 {
+    const struct strv *argv = &seen->words;
     const struct layout *layout = supervisor->task->layout;
     AUTO_JSON *hidden = json_array();
 
     for (size_t i = 1; i < LESSER(argv->count, ARGUMENTS_EXAMINED); i++) {
         const char *word = argv->items[i];
         AUTO_FREE char *path =
-            word[0] != '-' && strlen(word) < PATH_MAX ? path_absolute(dir, word) : NULL;
-        AUTO_FD own_root = -1;
+            word[0] != '-' && strlen(word) < PATH_MAX ? path_absolute(seen->dir, word) : NULL;
 
-        if (!path || !can_be_looked_at(path) || !is_kept_out(layout, path))
+        if (!path || !sighting_can_look_at(path) || !is_kept_out(layout, path))
             continue;
-        AUTO_FD found = trap_look(root_of(supervisor, call, &own_root), path, O_NOFOLLOW);
+        AUTO_FD found = trap_look(supervisor->jail.root, path, O_NOFOLLOW);
         if (found >= 0 || errno != ENOENT)
             continue;
         json_t *entry = json_pack("{so}", "path", json_report_text(path));
@@ -204,223 +129,161 @@ static void note_hidden_arguments(const struct supervisor *supervisor,
         json_object_set(event, "hidden", hidden);
 }
 
-static struct decision judge_command(const struct policy *policy, const char *program,
-                                     const struct strv *argv, bool readable, bool cut)
+static struct decision judge_command(const struct policy *policy, const struct sighting *seen,
+                                     bool cut)
 {
     bool has_rules = policy_list(policy, KEY_COMMANDS_ASK)->count +
                          policy_list(policy, KEY_COMMANDS_DENY)->count >
                      0;
-    struct decision decision = decide_command(policy, program ? program : "", argv);
+    struct decision decision = decide_command(policy, seen->path, &seen->words);
 
-    if (has_rules && !readable)
+    if (has_rules && !seen->readable)
         return decision_deny("commands: its arguments cannot be read, so no rule could be applied");
     if (decision.ruling == RULING_ASK && cut)
         return decision_deny("it is too long to be shown for approval (%.300s)", decision.rule);
     return decision;
 }
 
-static void observe_command(struct supervisor *supervisor, const struct trapped_call *call)
+static void observe_command(struct supervisor *supervisor, const struct trapped_call *call,
+                            struct sighting *seen)
 {
     struct oversight *oversight = &supervisor->oversight;
-    AUTO_FREE char *program = trap_path(call);
-    AUTO_STRV argv = {0};
+    bool cut = !seen->readable;
+    pid_t pid = seen->pid;
+    json_t *event = new_event(supervisor, "command", seen);
 
-    if (is_missing(supervisor, call, program)) {
-        trap_resume(supervisor->jail.listener, call->id, ENOENT);
-        return;
-    }
-    bool readable = program && trap_arguments(call, ARGUMENTS_MAX, &argv);
-    bool cut = !readable;
-    AUTO_FREE char *dir = read_link_of(call->pid, "cwd");
-    pid_t parent = find_parent(supervisor, call->pid);
-    json_t *event = new_event("command", call);
-    json_object_set_new(event, "argv", first_words(&argv, &cut));
-    set_text(event, "program", program ? program : "");
-    set_text(event, "dir", dir);
-    if (parent)
-        json_object_set_new(event, "parent", json_integer(parent));
+    json_object_set_new(event, "argv", first_words(&seen->words, &cut));
+    set_text(event, "program", seen->path);
+    set_text(event, "dir", seen->dir);
+    if (seen->parent)
+        json_object_set_new(event, "parent", json_integer(seen->parent));
     if (cut)
         json_object_set_new(event, "cut", json_true());
     if (supervisor->task->layout->plan.observation == OBSERVE_COMMANDS)
-        note_hidden_arguments(supervisor, call, &argv, dir, event);
-    struct decision decision =
-        judge_command(supervisor->watchdog.policy, program, &argv, readable, cut);
+        note_hidden_arguments(supervisor, seen, event);
+    struct decision decision = judge_command(supervisor->watchdog.policy, seen, cut);
     AUTO_FREE char *line = decision.ruling == RULING_ALLOW ? NULL : event_subject(event);
     bool is_retry =
-        line && call->pid == oversight->refused_pid && text_equal(line, oversight->refused_command);
+        line && pid == oversight->refused_pid && text_equal(line, oversight->refused_command);
     if (line)
         set_decision(event, &decision);
     if (decision.ruling == RULING_ASK && !is_retry) {
-        approvals_ask(supervisor, event, 0, call);
+        approvals_ask(supervisor, event, 0, call, seen);
     } else {
-        trap_resume(supervisor->jail.listener, call->id, line ? EPERM : 0);
+        calls_resume(supervisor, seen->id, line ? EPERM : 0, false);
         if (is_retry)
             json_decref(TAKE(event));
         oversight_note(supervisor, event);
     }
     if (decision.ruling == RULING_DENY) {
-        oversight->refused_pid = call->pid;
+        oversight->refused_pid = pid;
         text_replace(&oversight->refused_command, line);
     }
-    if (oversight->pids.count == PIDS_REMEMBERED)
-        tally_free(&oversight->pids);
-    tally_of(&oversight->pids, &call->pid, sizeof(call->pid), PIDS_REMEMBERED);
     /* Where a program starts, files are about to change. */
     oversight->search_pause = LESSER(oversight->search_pause, 500 * NS_PER_MS);
 }
 
-static bool is_stream(const struct trapped_call *call)
-{
-    AUTO_FREE char *path = text_format("/proc/%d/fd/%d", call->pid, (int)call->data.args[0]);
-    char protocol[16] = "";
-
-    return getxattr(path, "system.sockprotoname", protocol, sizeof(protocol) - 1) < 0 ||
-           strstr(protocol, "TCP");
-}
-
 /* What has a route reaches the gateway, which tells of it. What has none would go unseen. */
-static void observe_connect(struct supervisor *supervisor, const struct trapped_call *call)
+static void observe_connect(struct supervisor *supervisor, const struct sighting *seen)
 {
     const struct egress *egress = &supervisor->task->uplink->setup.egress;
-    union socket_address given = {0};
-    struct request place = {0};
-    bool is_internet =
-        trap_read(call, call->data.args[1], &given, LESSER(call->data.args[2], sizeof(given))) &&
-        (given.any.sa_family == AF_INET || given.any.sa_family == AF_INET6);
-    struct address address = address_from_socket(&given.any, &place.port);
-    /* The address of all zeros is this machine too. */
-    bool leaves = is_internet && address_kind(address) != ADDRESS_LOOPBACK &&
-                  !address_equal(address, address_from_v4(0)) &&
-                  !address_equal(address, (struct address){0});
-    bool streams = leaves && is_stream(call);
 
-    trap_resume(supervisor->jail.listener, call->id, 0);
-    if (!leaves)
+    if (address_kind(seen->address) == ADDRESS_LOOPBACK)
         return;
-    place.host = host_from_address(address);
-    for (enum rule_list list = 0; list < LIST_COUNT && streams; list++)
+    struct request place = {host_from_address(seen->address), seen->port};
+    for (enum rule_list list = 0; list < LIST_COUNT && seen->streams; list++)
         FOR_EACH (rule, &egress->lists[list])
             if (egress_rule_opens(list, rule) && rule_has_host(rule, &place.host))
                 return;
     struct decision decision =
-        streams && place.port ? decide(egress, &place) : decision_deny("UDP goes nowhere");
-    json_t *event = json_pack("{sssssisi}", "event", "connect", "host", place.host.name, "port",
-                              place.port, "pid", call->pid);
+        seen->streams && place.port ? decide(egress, &place) : decision_deny("UDP goes nowhere");
+    json_t *event = new_event(supervisor, "connect", seen);
+    set_text(event, "host", place.host.name);
+    json_object_set_new(event, "port", json_integer(place.port));
     decision.ruling = RULING_DENY;
     set_decision(event, &decision);
     /* Programs connect such a socket only to learn their own address. */
-    if (!streams)
+    if (!seen->streams)
         json_object_set_new(event, "routine", json_true());
     oversight_note(supervisor, event);
 }
 
-enum outcome {
-    OPEN_UNKNOWN,
-    OPEN_ABSENT,
-    OPEN_FOUND,
-    OPEN_CREATED,
-    OPEN_READ_ONLY,
-    OPEN_READ_ONLY_PARENT,
-};
-
-static enum outcome foresee_open(const struct supervisor *supervisor,
-                                 const struct trapped_call *call, const char *path, uint64_t flags)
+/* A guest's kernel does not know which parts of its tree the host keeps read-only. */
+static enum open_outcome outcome_of(const struct supervisor *supervisor,
+                                    const struct sighting *seen)
 {
-    AUTO_FD own_root = -1;
-    struct statvfs mount;
-
-    if (!*path || !can_be_looked_at(path))
-        return OPEN_UNKNOWN;
-    int root = root_of(supervisor, call, &own_root);
-    AUTO_FD found = trap_look(root, path, 0);
-    if (found < 0 && errno != ENOENT && errno != ENOTDIR)
-        return OPEN_UNKNOWN;
-    AUTO_FREE char *parent = found < 0 && flags & O_CREAT ? path_parent(path) : NULL;
-    AUTO_FD dir = parent ? trap_look(root, parent, 0) : -1;
-    if (found < 0 && dir < 0)
-        return OPEN_ABSENT;
-    if ((flags & O_ACCMODE) == O_RDONLY || fstatvfs(found < 0 ? dir : found, &mount) < 0 ||
-        !(mount.f_flag & ST_RDONLY))
-        return found < 0 ? OPEN_CREATED : OPEN_FOUND;
-    return found < 0 ? OPEN_READ_ONLY_PARENT : OPEN_READ_ONLY;
+    if (!seen->writes || !supervisor_has_guest(supervisor) ||
+        (seen->outcome != OPEN_FOUND && seen->outcome != OPEN_CREATED))
+        return seen->outcome;
+    const struct jail_mount *holder = jail_plan_holder(&supervisor->task->layout->plan, seen->path);
+    if (holder && holder->kind != MOUNT_READ)
+        return seen->outcome;
+    return seen->outcome == OPEN_FOUND ? OPEN_READ_ONLY : OPEN_READ_ONLY_PARENT;
 }
 
-static json_t *open_event(const struct layout *layout, const struct trapped_call *call,
-                          const char *path, bool writes, enum outcome outcome)
+static json_t *open_event(const struct supervisor *supervisor, const struct sighting *seen)
 {
-    static const char *const names[] = {"unknown", "absent",    "found",
-                                        "created", "read-only", "read-only"};
-    json_t *event =
-        json_pack("{sssisossss}", "event", "open", "pid", call->pid, "path", json_report_text(path),
-                  "mode", writes ? "write" : "read", "outcome", names[outcome]);
-    AUTO_FREE char *parent = outcome == OPEN_READ_ONLY_PARENT ? path_parent(path) : NULL;
+    static const char *const names[OPEN_OUTCOMES] = {"unknown", "absent",    "found",
+                                                     "created", "read-only", "read-only"};
+    const struct layout *layout = supervisor->task->layout;
+    enum open_outcome outcome = outcome_of(supervisor, seen);
+    AUTO_FREE char *parent = outcome == OPEN_READ_ONLY_PARENT ? path_parent(seen->path) : NULL;
+    json_t *event = new_event(supervisor, "open", seen);
 
-    if (outcome == OPEN_ABSENT && is_kept_out(layout, path))
-        explain_absence(layout, path, event);
+    set_text(event, "path", seen->path);
+    set_text(event, "mode", seen->writes ? "write" : "read");
+    set_text(event, "outcome", names[outcome]);
+    if (outcome == OPEN_ABSENT && is_kept_out(layout, seen->path))
+        explain_absence(layout, seen->path, event);
     if (outcome >= OPEN_READ_ONLY)
-        deny_open(event, "it is read-only", "--write", parent ? parent : path);
+        deny_open(event, "it is read-only", "--write", parent ? parent : seen->path);
     return event;
 }
 
-/* "" if it cannot be read. Most need no tidying. */
-static char *opened_path(const struct trapped_call *call)
-{
-    AUTO_FREE char *given = trap_path(call);
-
-    if (!given)
-        return text_copy("");
-    return given[0] == '/' && path_is_plain(given + 1) ? TAKE(given) : path_absolute("/", given);
-}
-
 /* A build opens the same headers over and over, so a repeat is counted without making its event. */
-static void observe_open(struct supervisor *supervisor, const struct trapped_call *call)
+static void observe_open(struct supervisor *supervisor, const struct sighting *seen)
 {
     struct recorder *recorder = &supervisor->oversight.recorder;
-    AUTO_FREE char *path = opened_path(call);
-    uint64_t flags = trap_open_flags(call);
-    bool writes = (flags & O_ACCMODE) != O_RDONLY;
-    enum outcome outcome = foresee_open(supervisor, call, path, flags);
     AUTO_BUF key = {0};
 
-    trap_resume(supervisor->jail.listener, call->id, 0);
-    buf_add_text(&key, path);
-    buf_add(&key, (char[]){(char)writes, (char)outcome}, 2);
+    buf_add_text(&key, seen->path);
+    buf_add(&key, (char[]){(char)seen->writes, (char)seen->outcome}, 2);
     if (recorder_count_again(recorder, key.data, key.len))
         return;
-    oversight_note(supervisor, open_event(supervisor->task->layout, call, path, writes, outcome));
+    oversight_note(supervisor, open_event(supervisor, seen));
     recorder_name_last(recorder, key.data, key.len);
 }
 
-static json_t *syscall_event(const struct trapped_call *call)
+static json_t *syscall_event(const struct supervisor *supervisor, const struct sighting *seen)
 {
-    unsigned number = (unsigned)call->data.nr;
+    unsigned number = (unsigned)seen->number;
     AUTO_FREE char *name = number < SYSCALL_NUMBERS && *syscall_names[number]
                                ? text_copy(syscall_names[number])
-                               : text_format("%d", call->data.nr);
-    json_t *event = new_event("syscall", call);
+                               : text_format("%d", seen->number);
+    json_t *event = new_event(supervisor, "syscall", seen);
 
     set_text(event, "call", name);
     return event;
 }
 
-static void note_refusal(struct supervisor *supervisor, const struct trapped_call *call, int code,
-                         const char *program)
+static void observe_refusal(struct supervisor *supervisor, const struct sighting *seen)
 {
-    unsigned number = (unsigned)call->data.nr;
+    unsigned number = (unsigned)seen->number;
     enum verdict verdict = number < SYSCALL_NUMBERS ? syscall_verdicts[number] : VERDICT_MISSING;
-    json_t *event = syscall_event(call);
+    json_t *event = syscall_event(supervisor, seen);
     const char *name = event_text(event, "call");
+    const char *error = strerrorname_np(seen->refusal);
     bool mounts = verdict == VERDICT_NESTING && !text_starts(name, "set");
-    AUTO_FREE char *what = text_format("%s, by %s", name, program);
+    AUTO_FREE char *what = text_format("%s, by %s", name, seen->path);
 
-    set_text(event, "program", program);
-    set_text(event, "error", strerrorname_np(code));
+    set_text(event, "program", seen->path);
+    set_text(event, "error", error ? error : "");
     set_text(event, "decision", ruling_name(RULING_DENY));
     set_text(event, "rule",
-             code == ENOSYS ? "seccomp: it is not on the list" : "seccomp: it is refused");
+             seen->refusal == ENOSYS ? "seccomp: it is not on the list" : "seccomp: it is refused");
     if (verdict == VERDICT_NESTING || verdict == VERDICT_NAMESPACE)
         set_text(event, "remedy", "--nesting");
-    if (code == ENOSYS || words_have(routine_calls, name))
+    if (seen->refusal == ENOSYS || words_have(routine_calls, name))
         json_object_set_new(event, "routine", json_true());
     else
         detectors_count(&supervisor->oversight.detectors,
@@ -428,42 +291,30 @@ static void note_refusal(struct supervisor *supervisor, const struct trapped_cal
     oversight_note(supervisor, event);
 }
 
-void observe_only(struct supervisor *supervisor, const struct trapped_call *call)
+static void observe_any(struct supervisor *supervisor, const struct sighting *seen)
 {
     struct recorder *recorder = &supervisor->oversight.recorder;
     /* The key of an open starts with a slash, or is shorter. */
-    const int key[] = {0, call->data.nr};
+    const int key[] = {0, seen->number};
 
     if (supervisor->task->layout->plan.observation != OBSERVE_ALL ||
-        call->pid == supervisor->jail.pid || recorder_count_again(recorder, key, sizeof(key)))
+        recorder_count_again(recorder, key, sizeof(key)))
         return;
-    oversight_note(supervisor, syscall_event(call));
+    oversight_note(supervisor, syscall_event(supervisor, seen));
     recorder_name_last(recorder, key, sizeof(key));
 }
 
-void observe_call(struct supervisor *supervisor, const struct trapped_call *call)
+void observe(struct supervisor *supervisor, const struct trapped_call *call, struct sighting *seen)
 {
-    struct oversight *oversight = &supervisor->oversight;
-
-    /* What is refused rests on this alone, and on nothing but the call's registers. */
-    if (call->kind == TRAP_OTHER && oversight->filter.count == 0)
-        seccomp_compile(&supervisor->task->layout->plan, false, &oversight->filter);
-    uint32_t action = call->kind == TRAP_OTHER ? seccomp_evaluate(&oversight->filter, &call->data)
-                                               : SECCOMP_RET_ALLOW;
-    if (action != SECCOMP_RET_ALLOW) {
-        int code = action & SECCOMP_RET_DATA ? (int)(action & SECCOMP_RET_DATA) : EPERM;
-        AUTO_FREE char *program = read_link_of(call->pid, "exe");
-
-        trap_resume(supervisor->jail.listener, call->id, code);
-        if (oversight->begun)
-            note_refusal(supervisor, call, code, program);
+    if (sighting_is_refused(seen)) {
+        observe_refusal(supervisor, seen);
         return;
     }
-    observe_only(supervisor, call);
-    if (call->pid == supervisor->jail.pid || call->kind == TRAP_OTHER || !oversight->begun)
-        trap_resume(supervisor->jail.listener, call->id, 0);
-    else if (call->kind == TRAP_EXEC)
-        observe_command(supervisor, call);
-    else
-        (call->kind == TRAP_OPEN ? observe_open : observe_connect)(supervisor, call);
+    observe_any(supervisor, seen);
+    if (seen->kind == TRAP_EXEC)
+        observe_command(supervisor, call, seen);
+    else if (seen->kind == TRAP_OPEN)
+        observe_open(supervisor, seen);
+    else if (seen->kind == TRAP_CONNECT)
+        observe_connect(supervisor, seen);
 }

@@ -180,7 +180,7 @@ static void take_reports(struct supervisor *supervisor)
         if (!report->event)
             approvals_withdraw_ticket(supervisor, report->ticket);
         else if (asks && report->ticket)
-            approvals_ask(supervisor, report->event, report->ticket, NULL);
+            approvals_ask(supervisor, report->event, report->ticket, NULL, NULL);
         else
             oversight_note(supervisor, report->event);
         report->ticket = report->event && !asks ? report->ticket : 0;
@@ -349,10 +349,9 @@ static int64_t cpu_period(const struct oversight *oversight)
 static void look_at_cpu(struct supervisor *supervisor, int64_t now)
 {
     struct oversight *oversight = &supervisor->oversight;
-    const struct jail *jail = &supervisor->jail;
     struct usage usage;
 
-    usage_measure(&(struct usage_source){jail->proc, jail->root, jail->shm}, 0, &usage);
+    watchdog_measure(&supervisor->jail, &usage);
     detectors_cpu(&oversight->detectors, now, usage.cpu_time,
                   policy_number(policy_of(supervisor), KEY_CPUS));
     oversight->cpu_due = now + cpu_period(oversight);

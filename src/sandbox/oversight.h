@@ -10,8 +10,7 @@
 
 #include "audit/history.h"
 #include "audit/recorder.h"
-#include "jail/seccomp.h"
-#include "jail/trap.h"
+#include "jail/sighting.h"
 #include "sandbox/blocked.h"
 #include "sandbox/standing.h"
 
@@ -23,7 +22,8 @@ struct approval {
     json_t *asked; /* its event */
     char *covers;  /* what a standing approval of it would */
     uint32_t ticket;
-    struct trapped_call call;
+    struct trapped_call call; /* unless it is a guest's */
+    struct sighting seen;
     int64_t expires;
 };
 
@@ -51,9 +51,6 @@ struct oversight {
     pid_t refused_pid; /* with `refused_command`, since a shell tries again along its PATH */
     char *refused_command;
     struct ration approvals_told, alerts_told;
-
-    struct filter filter; /* the plan's, without traps */
-    struct tally_table pids;
 
     /* Files in memory. Each has what a search found, and then its news; see touched.h. */
     int listing; /* of the search for changed files that is under way, or -1 */
@@ -88,21 +85,18 @@ void oversight_end(struct supervisor *supervisor, struct strv *summary);
 /* After the owner has heard of the end. */
 void oversight_close(struct supervisor *supervisor);
 
-/* In observe.c. Answers a trapped call that is no rename or link, at once or by way of an approval.
- */
-void observe_call(struct supervisor *supervisor, const struct trapped_call *call);
-void observe_only(struct supervisor *supervisor, const struct trapped_call *call);
+/* Records a sighting. If it is a command, answers it too, at once or by way of an approval. `call`
+ * is NULL for a guest's. */
+void observe(struct supervisor *supervisor, const struct trapped_call *call, struct sighting *seen);
 
-/* Whether the call would still run the command that `asked` tells of. */
-bool observe_is_same_command(const struct trapped_call *call, const json_t *asked);
-
-/* In approvals.c. The first takes the event, and `call` is NULL for a ticket. */
+/* In approvals.c. The first takes the event, and `seen`, which is NULL for a ticket. */
 void approvals_ask(struct supervisor *supervisor, json_t *asked, uint32_t ticket,
-                   const struct trapped_call *call);
+                   const struct trapped_call *call, struct sighting *seen);
 int approvals_answer(struct supervisor *supervisor, const char *id, enum approval_scope scope,
                      struct error *err);
 json_t *approvals_list(struct supervisor *supervisor);
 void approvals_withdraw_ticket(struct supervisor *supervisor, uint32_t ticket);
+void approvals_withdraw_call(struct supervisor *supervisor, uint64_t id);
 void approvals_withdraw_all(struct supervisor *supervisor, bool only_first_command);
 
 /* Denies those whose time is up, and returns when the next one's is. */

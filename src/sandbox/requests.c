@@ -1,20 +1,20 @@
 /* What the supervisor does about each message, from a client or from init. */
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/dir.h"
-#include "base/path.h"
+#include "base/file.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "jail/mount.h"
 #include "limits/usage.h"
 #include "sandbox/supervisor.h"
 
 #define FIRST_CLIENT 1
-#define HELD_RENAMES_MAX 1024
 #define OBSERVED_SPAWN_MAX (128 * KIB)
 
-static void send_to_init(struct supervisor *supervisor, const struct message *message)
+void supervisor_send_to_init(struct supervisor *supervisor, const struct message *message)
 {
     struct error ignored;
 
@@ -26,7 +26,7 @@ void supervisor_tell_init(struct supervisor *supervisor, enum message_type type,
     AUTO_MESSAGE message = {.type = type};
 
     message_put_number(&message, number);
-    send_to_init(supervisor, &message);
+    supervisor_send_to_init(supervisor, &message);
 }
 
 void supervisor_add_client(struct supervisor *supervisor, int channel)
@@ -85,7 +85,7 @@ static void forward(struct supervisor *supervisor, struct client *client, struct
     client->freezes += message->type == MSG_FREEZE;
     client->freezes -= message->type == MSG_THAW;
     message->id = client->id;
-    send_to_init(supervisor, message);
+    supervisor_send_to_init(supervisor, message);
 }
 
 static void answer(const struct client *client, int result, struct error *err)
@@ -210,13 +210,12 @@ static void drop_client(struct supervisor *supervisor, struct client *client)
 static void give_status(struct supervisor *supervisor, struct client *client,
                         struct message *request)
 {
-    const struct jail *jail = &supervisor->jail;
     AUTO_MESSAGE reply = {.type = MSG_DONE};
     struct usage usage = {0};
     struct error ignored;
 
     if (message_number(request))
-        usage_measure(&(struct usage_source){jail->proc, jail->root, jail->shm}, 0, &usage);
+        watchdog_measure(&supervisor->jail, &usage);
     AUTO_JSON *status =
         json_pack("{sbsbsosIsIsI}", "paused", supervisor->paused, "idle", supervisor->life.vacant,
                   "approvals", approvals_list(supervisor), "memory", (json_int_t)usage.memory,
@@ -281,7 +280,19 @@ static void give_view(struct supervisor *supervisor, struct client *client, stru
         message_put_fd(&answer, supervisor->jail.view);
     for (size_t i = 0; request->type == MSG_REFRESH && i < COUNT(supervisor->jail.branches); i++)
         mount_refresh(supervisor->jail.branches[i]);
-    message_send(client->channel, &answer, &ignored);
+    if (request->type == MSG_REFRESH && supervisor_has_guest(supervisor))
+        forward(supervisor, client, request);
+    else
+        message_send(client->channel, &answer, &ignored);
+}
+
+/* The client has it frozen. MSG_DONE says whether there was a memory to save. */
+static void save(struct supervisor *supervisor, struct client *client, struct message *request)
+{
+    if (supervisor_has_guest(supervisor) && !supervisor->life.vacant && client->freezes > 0)
+        forward(supervisor, client, request);
+    else
+        answer(client, 0, &(struct error){0});
 }
 
 static void end(struct supervisor *supervisor, struct client *client, struct message *request)
@@ -317,6 +328,8 @@ static const struct {
     {MSG_SPAWN, spawn},
     {MSG_SIGNAL, signal_command},
     {MSG_FOREGROUND, forward},
+    {MSG_RESIZE, forward},
+    {MSG_SAVE, save},
     {MSG_FREEZE, forward},
     {MSG_THAW, thaw},
     {MSG_VIEW, give_view},
@@ -378,33 +391,18 @@ static void relay(struct supervisor *supervisor, struct message *message)
 
         if (client->channel < 0 || !addressed)
             continue;
+        bool concludes = message->type != MSG_DONE && message->type != MSG_STOPPED &&
+                         (client->starting || (client->running && message->type != MSG_STARTED));
+        /* A guest could send the others without end, to a client that it has made stop. */
+        if (!concludes && poll(&(struct pollfd){client->channel, POLLOUT, 0}, 1, 0) == 0)
+            continue;
         if (message->type == MSG_EXITED && supervisor->task->lasting && client->joined)
             tell_of_blocked(supervisor, client);
-        if (message->type != MSG_DONE && message->type != MSG_STOPPED) {
+        if (concludes) {
             client->starting = false;
             client->running = message->type == MSG_STARTED;
         }
         message_send(client->channel, message, &ignored);
-    }
-}
-
-/* Init's own renames need an answer too, so it is given one directory at a time and never blocks
- * us. */
-static void advance_renames(struct supervisor *supervisor, struct message *hoisted)
-{
-    (void)hoisted;
-    while (supervisor->renames.count > 0) {
-        struct held_rename *first = supervisor->renames.items;
-        AUTO_MESSAGE request = {.type = MSG_HOIST};
-
-        if (first->asked < first->dirs.count) {
-            message_put_text(&request, first->dirs.items[first->asked++]);
-            send_to_init(supervisor, &request);
-            return;
-        }
-        trap_resume(supervisor->jail.listener, first->trap, 0);
-        strv_free(&first->dirs);
-        memmove(first, first + 1, --supervisor->renames.count * sizeof(*first));
     }
 }
 
@@ -419,19 +417,44 @@ static void note_exit(struct supervisor *supervisor, struct message *message)
     supervisor->end_due = 0;
 }
 
+static void note_given_up(struct supervisor *supervisor, struct message *message)
+{
+    approvals_withdraw_call(supervisor, message_number(message));
+}
+
+static void note_struck(struct supervisor *supervisor, struct message *message)
+{
+    watchdog_strike(&supervisor->watchdog, message_number(message) ? KEY_MEMORY : KEY_PROCESSES);
+}
+
+/* A bridge says why it gives up, and ends. */
+static void note_last_words(struct supervisor *supervisor, struct message *message)
+{
+    struct error told;
+
+    message_error(message, &told);
+    text_replace(&supervisor->last_words, told.text);
+    supervisor->init_lost = true;
+}
+
 /* All that init may say. Anything else ends the sandbox. */
 static const struct {
     enum message_type type;
-    size_t fds_max;
+    unsigned fds_max;
     void (*handle)(struct supervisor *, struct message *);
+    bool from_guests_only;
 } init_reports[] = {
     {MSG_STARTED, 1, relay},
     {MSG_STOPPED, 0, relay},
     {MSG_EXITED, 0, note_exit},
     {MSG_DONE, 0, relay},
     {MSG_FAILED, 0, relay},
-    {MSG_HOISTED, 0, advance_renames},
+    {MSG_HOISTED, 0, calls_advance_renames},
     {MSG_VACANT, 0, lasting_note_vacant},
+    {MSG_SIGHTED, 0, calls_serve_sighting, true},
+    {MSG_GIVEN_UP, 0, note_given_up, true},
+    {MSG_STRUCK, 0, note_struck, true},
+    {MSG_NOTICE, 0, note_last_words, true},
 };
 
 void supervisor_serve_init(struct supervisor *supervisor)
@@ -441,61 +464,11 @@ void supervisor_serve_init(struct supervisor *supervisor)
     bool received = message_receive(supervisor->jail.channel, &message, &ignored) > 0;
 
     for (size_t i = 0; received && i < COUNT(init_reports); i++) {
-        if (init_reports[i].type == message.type && message.fd_count <= init_reports[i].fds_max) {
+        if (init_reports[i].type == message.type && message.fd_count <= init_reports[i].fds_max &&
+            (!init_reports[i].from_guests_only || supervisor_has_guest(supervisor))) {
             init_reports[i].handle(supervisor, &message);
             return;
         }
     }
     supervisor->init_lost = true;
-}
-
-static bool tree_has(const char *top, const char *path)
-{
-    AUTO_FD dir = dir_open(top);
-    AUTO_FD found = dir >= 0 ? file_open_beneath(dir, path, O_PATH, 0) : -1;
-
-    return found >= 0 || errno == EACCES;
-}
-
-static bool may_be_lower(const struct supervisor *supervisor, const char *path)
-{
-    const struct jail_mount *mount = jail_plan_holder(&supervisor->task->layout->plan, path);
-    const char *rest = mount && mount->upper ? path_below(path, mount->target) : "";
-    bool found = *rest && mount->kind == MOUNT_BRANCH && tree_has(mount->source, rest);
-
-    for (size_t i = 0; *rest && !found && i < mount->above.count; i++)
-        found = tree_has(mount->above.items[i], rest);
-    for (size_t i = 0; *rest && !found && i < mount->below.count; i++)
-        found = tree_has(mount->below.items[i], rest);
-    return found;
-}
-
-void supervisor_serve_trap(struct supervisor *supervisor)
-{
-    const struct jail *jail = &supervisor->jail;
-    struct trapped_call call = {0};
-    struct held_rename held = {0};
-    AUTO_STRV paths = {0};
-
-    if (trap_receive(jail->listener, &call) < 0)
-        return;
-    if (call.kind != TRAP_RENAME && call.kind != TRAP_LINK) {
-        observe_call(supervisor, &call);
-        return;
-    }
-    observe_only(supervisor, &call);
-    held.trap = call.id;
-    if (call.pid != jail->pid)
-        trap_moved_paths(&call, jail->root, &paths);
-    STRV_EACH (dir, &paths)
-        if (supervisor->renames.count < HELD_RENAMES_MAX && may_be_lower(supervisor, dir))
-            strv_add(&held.dirs, dir);
-    if (held.dirs.count == 0 || call.kind == TRAP_LINK) {
-        trap_resume(jail->listener, call.id, held.dirs.count > 0 ? EXDEV : 0);
-        strv_free(&held.dirs);
-        return;
-    }
-    *APPEND(&supervisor->renames) = held;
-    if (supervisor->renames.count == 1)
-        advance_renames(supervisor, NULL);
 }

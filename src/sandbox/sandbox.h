@@ -50,6 +50,7 @@ struct sandbox {
     char *name, *path;
     int dir, lock;
     int64_t saved; /* when sandbox.json was last written */
+    bool files_only; /* not stored: what is done to it now leaves a guest's memory out */
 
     char *workspace;
     char *git_dir; /* the repository's data, where it lies outside the workspace */

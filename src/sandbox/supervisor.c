@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "sandbox/control.h"
 #include "sandbox/homes.h"
+#include "sandbox/memory.h"
 #include "sandbox/record.h"
 #include "sandbox/upkeep.h"
 #include "sandbox/workdir.h"
@@ -86,6 +87,18 @@ static void finish_chore(struct supervisor *supervisor, size_t which)
                  "they can be changed from the next run on");
 }
 
+/* A guest need not obey MSG_FREEZE. It must run, though, to answer a client that has frozen it. */
+static void halt_guest(struct supervisor *supervisor)
+{
+    bool halt = supervisor->frozen && supervisor_has_guest(supervisor);
+
+    for (size_t i = 1; i < supervisor->client_count; i++)
+        halt &= supervisor->clients[i].freezes == 0;
+    if (halt != supervisor->halted)
+        supervisor_tell_init(supervisor, MSG_HALT, halt);
+    supervisor->halted = halt;
+}
+
 static void follow_watchdog(struct supervisor *supervisor, int64_t now)
 {
     struct watchdog *watchdog = &supervisor->watchdog;
@@ -100,6 +113,7 @@ static void follow_watchdog(struct supervisor *supervisor, int64_t now)
     if (freeze != supervisor->frozen)
         supervisor_tell_init(supervisor, freeze ? MSG_FREEZE : MSG_THAW, 0);
     supervisor->frozen = freeze;
+    halt_guest(supervisor);
     supervisor_show_pause(supervisor);
     if (watchdog->status == EXIT_TIME_LIMIT && supervisor->end_due == INT64_MAX) {
         supervisor_tell_init(supervisor, MSG_SIGNAL_ALL, SIGTERM);
@@ -119,7 +133,8 @@ static int keep_time(struct supervisor *supervisor)
     if (now >= supervisor->watchdog.next_look) {
         watchdog_look(&supervisor->watchdog, &supervisor->jail, false);
         /* A process may have started since, or have had a timer wake it. */
-        if (supervisor->frozen && (supervisor->watchdog.throttled || supervisor->paused))
+        if (supervisor->frozen && !supervisor->halted &&
+            (supervisor->watchdog.throttled || supervisor->paused))
             supervisor_tell_init(supervisor, MSG_SIGNAL_ALL, SIGSTOP);
     }
     int64_t overseen = oversight_work(supervisor, now);
@@ -173,7 +188,7 @@ static void serve(struct supervisor *supervisor)
             continue;
 
         if (watched[TRAP].revents & POLLIN)
-            supervisor_serve_trap(supervisor);
+            calls_serve_trap(supervisor);
         if (watched[INIT].revents)
             supervisor_serve_init(supervisor);
         gate_serve(&supervisor->gate, watched + GATE);
@@ -206,7 +221,7 @@ static void clear_jail(struct supervisor *supervisor)
             break;
         while (supervisor->renames.count > 1)
             strv_free(&supervisor->renames.items[--supervisor->renames.count].dirs);
-        (watched[0].revents ? supervisor_serve_init : supervisor_serve_trap)(supervisor);
+        (watched[0].revents ? supervisor_serve_init : calls_serve_trap)(supervisor);
     }
     supervisor_tell_init(supervisor, MSG_CLEAR, 0);
     if (supervisor->init_lost || supervisor->watchdog.status == EXIT_KILLED ||
@@ -274,7 +289,10 @@ static void last_look(struct supervisor *supervisor, struct strv *blocked)
     if (watchdog->status == 0)
         watchdog_look(watchdog, &supervisor->jail, true);
     if (supervisor->init_lost && watchdog->status == 0) {
-        strv_add(&watchdog->notices, "the sandbox was killed from outside, or its init failed");
+        strv_add(&watchdog->notices,
+                 supervisor->last_words
+                     ? supervisor->last_words
+                     : "the sandbox was killed from outside, or its init failed");
         watchdog->status = EXIT_KILLED;
     }
     approvals_withdraw_all(supervisor, false);
@@ -321,8 +339,10 @@ static void finish(struct supervisor *supervisor)
     /* Nobody waits for the rest. Unmounting can take long after a large `git status`. */
     jail_end(&supervisor->jail);
     watchdog_free(&supervisor->watchdog);
-    if (kept)
+    if (kept) {
         dir_remove(sandbox->dir, UPLINK_DIR);
+        memory_tidy(sandbox);
+    }
     sandbox_unlock(sandbox, LOCK_MOUNTED);
     oversight_close(supervisor);
     if (!kept && !erased)
@@ -368,10 +388,12 @@ static int start(struct supervisor *supervisor, struct error *err)
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
         message_set_patience(supervisor->jail.channel, SUPERVISOR_PATIENCE) < 0)
         return FAIL_ERRNO(err, "the supervisor cannot protect itself");
+    supervisor->witness =
+        (struct witness){&task->layout->plan, supervisor->jail.root, supervisor->jail.pid};
     workdir_make(supervisor->sandbox->state, task->layout->image, supervisor->jail.root);
     TRY(stewards_open(task->stewards, supervisor->jail.resolver, err));
     TRY(gate_open(&supervisor->gate, fd_take(&supervisor->jail.resolver), err));
-    if (supervisor->jail.listener < 0 && !task->keep_base)
+    if (supervisor->jail.listener < 0 && !task->keep_base && !supervisor_has_guest(supervisor))
         TRY(do_without_traps(supervisor, err));
     TRY(message_send_number(supervisor->clients[0].channel, MSG_READY, 0, 0, err));
     if (task->lasting) {
@@ -379,6 +401,11 @@ static int start(struct supervisor *supervisor, struct error *err)
         supervisor->clients[0] = (struct client){.channel = -1};
     }
     supervisor->life = (struct life){.vacant = task->lasting, .used = clock_steady()};
+    /* Processes may have come with the guest's memory, and init says when none is left. */
+    if (supervisor_has_guest(supervisor) && task->terms.saved) {
+        lasting_wake(supervisor, ++supervisor->last_id);
+        TRY(message_send_number(supervisor->jail.channel, MSG_DISOWN, supervisor->last_id, 0, err));
+    }
     return 0;
 }
 
@@ -390,6 +417,7 @@ void supervisor_run(const struct supervision *supervision, int owner)
         .sandbox = sandbox,
         .jail = JAIL_INIT,
         .watchdog = {.policy = &supervision->layout->project->policy,
+                     .tier = supervision->tier,
                      .sandbox = sandbox,
                      .cgroup = CGROUP_INIT},
         .gate = {supervision->uplink, &supervisor.watchdog.notices, .channel = -1},

@@ -38,7 +38,7 @@ struct supervision {
 void supervisor_run(const struct supervision *supervision, int owner);
 
 /* The rest is shared only between supervisor.c, which waits, requests.c, which answers,
- * lasting.c and oversight.h. */
+ * calls.c, lasting.c and oversight.h. */
 
 #define SUPERVISOR_CLIENTS 256
 #define SUPERVISOR_PATIENCE 5 /* seconds */
@@ -84,6 +84,7 @@ struct supervisor {
     struct watchdog watchdog;
     struct gate gate;
     struct oversight oversight;
+    struct witness witness;
     int listener;
     struct client clients[SUPERVISOR_CLIENTS]; /* the first is the owner */
     size_t client_count;                       /* none beyond is in use */
@@ -99,16 +100,18 @@ struct supervisor {
     bool paused, shown_paused, killed;
     bool home_matters; /* it has changes to a named home that `diff` is to show */
     bool frozen;       /* because it is paused, or by the watchdog */
+    bool halted;       /* and a guest's runtime is stopped too */
     bool emptied;      /* no process is left but init */
     bool init_lost;
+    char *last_words; /* why, or NULL */
 };
 
 /* Each of these handles what is waiting on one descriptor. */
 void supervisor_serve_client(struct supervisor *supervisor, struct client *client);
 void supervisor_serve_init(struct supervisor *supervisor);
-void supervisor_serve_trap(struct supervisor *supervisor);
 
 void supervisor_add_client(struct supervisor *supervisor, int channel);
+void supervisor_send_to_init(struct supervisor *supervisor, const struct message *message);
 void supervisor_tell_init(struct supervisor *supervisor, enum message_type type, uint64_t number);
 
 /* Holds LOCK_PAUSED while it is paused, which is how `ls` knows. */
@@ -123,6 +126,17 @@ void supervisor_tell_users(struct supervisor *supervisor, enum message_type type
 
 /* Passes the watchdog's notices on to them. */
 void supervisor_pass_notices(struct supervisor *supervisor);
+
+static inline bool supervisor_has_guest(const struct supervisor *supervisor)
+{
+    return supervisor->task->tier->kind == TIER_KIND_GUEST;
+}
+
+/* In calls.c: those that seccomp holds here, and those that a guest's agent holds. */
+void calls_serve_trap(struct supervisor *supervisor);
+void calls_serve_sighting(struct supervisor *supervisor, struct message *message);
+void calls_resume(struct supervisor *supervisor, uint64_t id, int refusal, bool approved);
+void calls_advance_renames(struct supervisor *supervisor, struct message *hoisted);
 
 /* In lasting.c. The last does what has come due, and returns when there is more to do. */
 void lasting_join(struct supervisor *supervisor, struct client *client, struct message *request);

@@ -38,8 +38,9 @@ void terminal_offer(struct terminal *terminal, struct spawn_request *request)
     }
 }
 
-void terminal_connect(struct terminal *terminal, int master)
+void terminal_connect(struct terminal *terminal, int master, int control)
 {
+    terminal->control = control;
     terminal->master = master;
     fcntl(master, F_SETFL, O_NONBLOCK);
     terminal->output = (struct pump){.from = fd_copy(master),
@@ -111,10 +112,15 @@ void terminal_release_keyboard(struct terminal *terminal)
 
 void terminal_copy_size(const struct terminal *terminal)
 {
+    AUTO_MESSAGE resize = {.type = MSG_RESIZE};
     struct winsize size;
+    struct error ignored;
 
-    if (terminal->master >= 0 && ioctl(terminal->screen, TIOCGWINSZ, &size) == 0)
-        ioctl(terminal->master, TIOCSWINSZ, &size);
+    if (terminal->master < 0 || ioctl(terminal->screen, TIOCGWINSZ, &size) < 0 ||
+        ioctl(terminal->master, TIOCSWINSZ, &size) == 0 || errno != ENOTTY)
+        return;
+    message_put_bytes(&resize, &size, sizeof(size));
+    message_send(terminal->control, &resize, &ignored);
 }
 
 void terminal_close(struct terminal *terminal)

@@ -14,6 +14,7 @@
 struct terminal {
     int keyboard, screen; /* berm's own; -1 without a terminal */
     int master;
+    int control; /* the way to init, which sets the size where the master is only a socket */
     struct termios saved;
     bool wants_keyboard, has_keyboard;
     struct pump keys, output;
@@ -28,7 +29,7 @@ struct terminal {
 void terminal_offer(struct terminal *terminal, struct spawn_request *request);
 
 /* Takes the master side from MSG_STARTED. */
-void terminal_connect(struct terminal *terminal, int master);
+void terminal_connect(struct terminal *terminal, int master, int control);
 
 bool terminal_in_foreground(const struct terminal *terminal);
 

@@ -4,7 +4,6 @@
 
 #include "base/dir.h"
 #include "base/text.h"
-#include "limits/usage.h"
 
 #define CLOSE_INTERVAL (20 * NS_PER_MS)
 #define LOOSE_INTERVAL (250 * NS_PER_MS)
@@ -12,9 +11,12 @@
 static const enum key_id controlled[CONTROL_COUNT] = {
     [CONTROL_MEMORY] = KEY_MEMORY, [CONTROL_TASKS] = KEY_PROCESSES, [CONTROL_CPU] = KEY_CPUS};
 
+/* As the host is to hold it. */
 static uint64_t limit_of(const struct watchdog *watchdog, enum key_id id)
 {
-    return policy_number(watchdog->policy, id);
+    uint64_t limit = policy_number(watchdog->policy, id);
+
+    return limit && watchdog->tier->host_limit ? watchdog->tier->host_limit(id, limit) : limit;
 }
 
 static bool is_chosen(const struct watchdog *watchdog, enum key_id id)
@@ -139,8 +141,23 @@ static void strike(struct watchdog *watchdog, enum key_id id, int status, const 
                 id == KEY_CPUS        ? "CPU"
                 : id == KEY_PROCESSES ? "process"
                                       : key->flag,
-                policy_format_number(id, limit_of(watchdog, id)).text, key->name,
+                policy_format_number(id, policy_number(watchdog->policy, id)).text, key->name,
                 watchdog->policy->settings[id].origin, effect);
+}
+
+void watchdog_strike(struct watchdog *watchdog, enum key_id id)
+{
+    if (id == KEY_MEMORY)
+        strike(watchdog, id, EXIT_KILLED, "the sandbox was killed");
+    else
+        strike(watchdog, id, 0, "no more can start");
+}
+
+void watchdog_measure(const struct jail *jail, struct usage *usage)
+{
+    int proc = jail->beside >= 0 ? jail->beside : jail->proc;
+
+    usage_measure(&(struct usage_source){proc, jail->root, jail->shm}, 0, usage);
 }
 
 static void watch_cpu(struct watchdog *watchdog, const struct usage *usage, int64_t now)
@@ -176,13 +193,13 @@ static void watch_tree(struct watchdog *watchdog, const struct jail *jail, int64
     usage_measure(&source, memory, &usage);
     watchdog->disk_unlinked = usage.unlinked;
     if (memory && usage.memory > memory)
-        strike(watchdog, KEY_MEMORY, EXIT_KILLED, "the sandbox was killed");
+        watchdog_strike(watchdog, KEY_MEMORY);
     /* The kernel lets root fork past its resource limit. */
     if (processes && usage.tasks > processes + 1)
         strike(watchdog, KEY_PROCESSES, EXIT_KILLED, "the sandbox was killed");
     /* A program often ends when its fork fails, and so leaves the count one short. */
     else if (processes && usage.tasks >= processes + (processes < 4))
-        strike(watchdog, KEY_PROCESSES, 0, "no more can start");
+        watchdog_strike(watchdog, KEY_PROCESSES);
     if (is_watched(watchdog, CONTROL_CPU))
         watch_cpu(watchdog, &usage, now);
 }
@@ -205,9 +222,9 @@ void watchdog_look(struct watchdog *watchdog, const struct jail *jail, bool last
     bool count_disk = last ? is_chosen(watchdog, KEY_DISK) : disk_needs_count(watchdog, now);
 
     if (cgroup_struck(&watchdog->cgroup, CONTROL_MEMORY))
-        strike(watchdog, KEY_MEMORY, EXIT_KILLED, "the sandbox was killed");
+        watchdog_strike(watchdog, KEY_MEMORY);
     if (cgroup_struck(&watchdog->cgroup, CONTROL_TASKS))
-        strike(watchdog, KEY_PROCESSES, 0, "no more can start");
+        watchdog_strike(watchdog, KEY_PROCESSES);
     if (cgroup_struck(&watchdog->cgroup, CONTROL_CPU))
         strike(watchdog, KEY_CPUS, 0, "the sandbox is being slowed");
     if (!last || interval(watchdog) == CLOSE_INTERVAL)

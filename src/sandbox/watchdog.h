@@ -4,16 +4,17 @@
  */
 #pragma once
 
-#include "jail/jail.h"
 #include "limits/cgroup.h"
-#include "policy/policy.h"
+#include "limits/usage.h"
 #include "sandbox/sandbox.h"
+#include "tiers/tier.h"
 
 #define EXIT_TIME_LIMIT 124
 #define EXIT_KILLED 137
 
 struct watchdog {
     const struct policy *policy;
+    const struct tier *tier;
     const struct sandbox *sandbox;
     struct cgroup cgroup;
     int64_t started, next_look;
@@ -39,6 +40,12 @@ void watchdog_start(struct watchdog *watchdog);
 
 /* Call it when `next_look` has come, and with `last` once more before the processes are killed. */
 void watchdog_look(struct watchdog *watchdog, const struct jail *jail, bool last);
+
+/* For the limit of memory or of processes, once whoever holds it has found it reached. */
+void watchdog_strike(struct watchdog *watchdog, enum key_id id);
+
+/* What the commands use, for people and detectors. */
+void watchdog_measure(const struct jail *jail, struct usage *usage);
 
 /* While no process is there, only the time limit needs a look. */
 void watchdog_sleep(struct watchdog *watchdog);

@@ -12,6 +12,8 @@ const struct tier process_tier = {TIER_KIND_JAIL, .start = tier_start_jail};
 
 const struct tier *const tiers[TIER_STRONGEST] = {
     [TIER_PROCESS] = &process_tier,
+    [TIER_GVISOR] = &gvisor_tier,
+    [TIER_MICROVM] = &microvm_tier,
 };
 
 static int check_keys(const struct tier *tier, const char *name, const struct policy *policy,
@@ -27,7 +29,7 @@ static int check_keys(const struct tier *tier, const char *name, const struct po
     return 0;
 }
 
-int tier_select(const struct policy *policy, const struct tier **tier, struct error *err)
+int tier_select(const char *state, const struct policy *policy, const struct tier **tier, struct error *err)
 {
     const struct setting *asked = &policy->settings[KEY_TIER];
     AUTO_FREE char *found = NULL;
@@ -45,7 +47,7 @@ int tier_select(const struct policy *policy, const struct tier **tier, struct er
         return FAIL(err, "%s: this version of berm has no %s tier, and will not use a weaker one",
                     asked->origin, name);
     TRY(check_keys(*tier, name, policy, err));
-    if ((*tier)->probe && (*tier)->probe(&found, err) < 0)
+    if ((*tier)->probe && (*tier)->probe(state, &found, err) < 0)
         return WRAP(err, "%s: the %s tier does not work here, and berm will not use a weaker one",
                     asked->origin, name);
     return 0;

@@ -19,6 +19,8 @@ struct tier_launch {
     struct jail_plan *plan;
     const char *state;     /* the state directory */
     const char *workspace; /* inside as on the host */
+    char *saving;    /* a directory for a guest to be saved in */
+    char *saved;     /* one that it was saved in, to go on from; or NULL */
 };
 
 enum tier_kind {
@@ -32,13 +34,19 @@ struct tier {
     enum tier_kind kind;
 
     /* Whether it works here. `*found` says with what. The hints of a failure say how to get it. */
-    int (*probe)(char **found, struct error *err);
+    int (*probe)(const char *state, char **found, struct error *err);
 
     /* Why it cannot enforce that key as the policy has it, or NULL if it can. */
     const char *(*objection)(const struct policy *policy, enum key_id id);
 
+    /* What the host is to hold of a limit: more where a runtime needs room, 0 if it holds none. */
+    uint64_t (*host_limit)(enum key_id id, uint64_t limit);
+
     /* Adds to the finished plan. It runs in the launcher, and may take long if it says why. */
     int (*prepare)(const struct tier_launch *launch, struct error *err);
+
+    /* All that must be the same for a saved guest to go on. */
+    char *(*describe)(const struct tier_launch *launch);
 
     /* Turns what the user asked to run into what init is to start. It runs in the supervisor. */
     int (*rewrite)(const struct tier_launch *launch, struct spawn_request *request,
@@ -53,7 +61,7 @@ extern const struct tier *const tiers[TIER_STRONGEST];
 extern const struct tier process_tier, gvisor_tier, microvm_tier, wasm_tier, js_tier;
 
 /* Finds the tier that the policy asks for, if that can enforce it. It never takes a weaker one. */
-int tier_select(const struct policy *policy, const struct tier **tier, struct error *err);
+int tier_select(const char *state, const struct policy *policy, const struct tier **tier, struct error *err);
 
 /* The `start` of a tier whose first process is init itself. */
 int tier_start_jail(const struct tier_launch *launch, const struct jail_cgroup *cgroup,

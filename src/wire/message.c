@@ -136,32 +136,56 @@ void message_frame(const struct message *message, struct buf *out)
     buf_add(out, message->body.data, message->body.len);
 }
 
+int message_unframe(const struct buf *in, size_t *at, struct message *message, struct error *err)
+{
+    struct frame frame;
+
+    message_free(message);
+    if (in->len - *at < sizeof(frame))
+        return 0;
+    memcpy(&frame, in->data + *at, sizeof(frame));
+    size_t len = le32toh(frame.len);
+    if (len > MESSAGE_MAX || frame.fd_count != 0)
+        return FAIL(err, "a message is malformed");
+    if (in->len - *at - sizeof(frame) < len)
+        return 0;
+    *message = (struct message){le32toh(frame.type), le32toh(frame.id)};
+    buf_add(&message->body, in->data + *at + sizeof(frame), len);
+    *at += sizeof(frame) + len;
+    return 1;
+}
+
+int message_send_part(int channel, const struct message *message, const struct buf *framed,
+                      size_t *done, int flags)
+{
+    union fd_space space = {0};
+    struct iovec rest = {framed->data + *done, framed->len - *done};
+    struct msghdr header = {.msg_iov = &rest, .msg_iovlen = 1};
+
+    if (*done == 0 && message->fd_count > 0) {
+        size_t size = message->fd_count * sizeof(int);
+
+        header.msg_control = space.bytes;
+        header.msg_controllen = CMSG_SPACE(size);
+        space.alignment = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(space.bytes + CMSG_LEN(0), message->fds, size);
+    }
+    ssize_t sent = sendmsg(channel, &header, MSG_NOSIGNAL | flags);
+    *done += (size_t)GREATER(sent, 0);
+    return sent < 0 && errno != EINTR ? -1 : 0;
+}
+
 int message_send(int channel, const struct message *message, struct error *err)
 {
     AUTO_BUF out = {0};
-    union fd_space space = {0};
 
     if (message->malformed || message->body.len > MESSAGE_MAX)
         return FAIL(err, "a message is too large to send");
     message_frame(message, &out);
-    for (size_t done = 0; done < out.len;) {
-        struct iovec rest = {out.data + done, out.len - done};
-        struct msghdr header = {.msg_iov = &rest, .msg_iovlen = 1};
-
-        if (done == 0 && message->fd_count > 0) {
-            size_t size = message->fd_count * sizeof(int);
-
-            header.msg_control = space.bytes;
-            header.msg_controllen = CMSG_SPACE(size);
-            space.alignment = (struct cmsghdr){
-                .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-            memcpy(space.bytes + CMSG_LEN(0), message->fds, size);
-        }
-        ssize_t sent = sendmsg(channel, &header, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EINTR)
+    for (size_t done = 0; done < out.len;)
+        if (message_send_part(channel, message, &out, &done, 0) < 0)
             return FAIL_ERRNO(err, "cannot send a message");
-        done += (size_t)GREATER(sent, 0);
-    }
     return 0;
 }
 

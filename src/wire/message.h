@@ -51,6 +51,13 @@ bool message_is_valid(const struct message *message);
 /* Appends the frame and the body, for a sender that must not wait. Descriptors are left out. */
 void message_frame(const struct message *message, struct buf *out);
 
+/* Returns 1 with the message that starts at `*at` in `in`, or 0 if not all of it is there yet. */
+int message_unframe(const struct buf *in, size_t *at, struct message *message, struct error *err);
+
+/* One sendmsg of the `framed` message, from `*done` on. */
+int message_send_part(int channel, const struct message *message, const struct buf *framed,
+                      size_t *done, int flags);
+
 int message_send(int channel, const struct message *message, struct error *err);
 
 /* Sends a message whose body is one number. */

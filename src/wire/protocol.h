@@ -38,6 +38,7 @@ enum message_type {
     MSG_FOREGROUND = 3, /* give the command its terminal, and let it go on */
     MSG_FREEZE = 4, /* stop every process; number: whether MSG_DONE is to wait until they have */
     MSG_THAW = 5,   /* let those go on that MSG_FREEZE stopped */
+    MSG_RESIZE = 6, /* a winsize, where the terminal's master side is only a socket */
 
     /* From a client to the supervisor. */
     MSG_VIEW = 20,    /* answered with MSG_DONE and a descriptor of the workspace as seen inside */
@@ -61,6 +62,7 @@ enum message_type {
     MSG_SIGNAL_ALL = 41,  /* number: the signal, for every process */
     MSG_CLEAR = 42,       /* kill and reap every process; answered with MSG_CLEARED */
     MSG_SPAWN_APART = 43, /* as MSG_SPAWN, in a session of its own */
+    MSG_DISOWN = 44, /* it was restored: thaw, and tell of no earlier command; id: for MSG_VACANT */
 
     /* From init to the supervisor. */
     MSG_HOISTED = 60,
@@ -112,6 +114,32 @@ enum message_type {
     MSG_COMMIT = 172,
     MSG_OUTCOME = 173,  /* answered with whether all of them are merged */
     MSG_REHEARSE = 174, /* texts: a job's name, and a branch */
+
+    /* A tunnel's own. The id is a stream's. */
+    MSG_STREAM_DATA = 190,
+    MSG_STREAM_CREDIT = 191, /* number: bytes that have been passed on */
+    MSG_STREAM_END = 192,    /* no more will be sent */
+    MSG_STREAM_SHUT = 193,   /* no more can be passed on */
+    MSG_STREAM_RESET = 194,
+
+    /*
+     * Between a bridge and an agent, which also pass on all that init hears and says. There a
+     * MSG_SPAWN starts with the numbers of three streams, and a MSG_STARTED has that of one.
+     */
+    MSG_HELLO = 200, /* a seed; number: the time; a guest_setup. Answered with MSG_READY. */
+    MSG_PING = 201,  /* answered in kind */
+    MSG_PARK = 202,  /* answered in kind, and then nothing until MSG_UNPARK or MSG_HELLO */
+    MSG_UNPARK = 203,
+    MSG_PROBE = 204,  /* an address and a port; answered in kind with whether that leads out */
+    MSG_DIAL = 205,   /* id: a new stream; an address, a port, and a socket's path or "" */
+    MSG_LOOKUP = 206, /* a DNS query, or its answer under the same id */
+
+    /* Between a supervisor and its bridge, which also takes MSG_HALT, MSG_SAVE and MSG_REFRESH. */
+    MSG_BRIDGE = 210,   /* a bridge_setup; answered with MSG_READY */
+    MSG_SIGHTED = 211,  /* a sighting */
+    MSG_RESUME = 212,   /* numbers: its id; the errno value or 0; whether a person has approved */
+    MSG_GIVEN_UP = 213, /* number: the id of a sighting whose caller has gone */
+    MSG_STRUCK = 214,   /* number: whether it was the limit of memory, and not that of processes */
 
     /* To berm-machine. Each is answered with MSG_DONE. */
     MSG_HALT = 180, /* number: 1 to stop its CPUs, and 0 to let them go on */

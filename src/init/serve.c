@@ -170,6 +170,20 @@ static void steer(const struct init *init, struct message *message)
             send(minder->channel, framed.data, framed.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+/* A new supervisor counts its clients from 1 again, so the old ones' commands count from the top. */
+static void disown(struct init *init, uint32_t id)
+{
+    uint32_t unused = UINT32_MAX;
+
+    FOR_EACH (command, &init->commands)
+        command->id = unused--;
+    FOR_EACH (minder, &init->minders)
+        minder->id = unused--;
+    init->last_apart = id;
+    while (freeze_is_on())
+        thaw_all();
+}
+
 static int serve(struct init *init, struct message *message, struct error *err)
 {
     switch (message->type) {
@@ -179,6 +193,7 @@ static int serve(struct init *init, struct message *message, struct error *err)
         return spawn_apart(init, message, err);
     case MSG_SIGNAL:
     case MSG_FOREGROUND:
+    case MSG_RESIZE:
         steer(init, message);
         return 0;
     case MSG_SIGNAL_ALL:
@@ -190,6 +205,9 @@ static int serve(struct init *init, struct message *message, struct error *err)
     case MSG_THAW:
         thaw_all();
         return 0;
+    case MSG_DISOWN:
+        disown(init, message->id);
+        return reap(init, WNOHANG | WUNTRACED, err);
     case MSG_HOIST:
         hoist(message_text(message));
         return message_send_number(CHANNEL, MSG_HOISTED, message->id, 0, err);
@@ -283,18 +301,11 @@ static int run(struct error *err)
     return result;
 }
 
-int main(int argc, char **argv)
+int init_serve(const char *ids)
 {
     struct error err;
 
-    /* Anywhere else, kill(-1) would reach all of the user's processes. */
-    if (getpid() != 1) {
-        static const char complaint[] = "berm-init runs only as the first process of a jail\n";
-
-        fd_write_all(STDERR_FILENO, complaint, sizeof(complaint) - 1);
-        return 2;
-    }
-    identity_init(argc > 1 ? argv[1] : NULL);
+    identity_init(ids);
     if (run(&err) == 0)
         return 0;
     message_send_error(CHANNEL, MSG_FAILED, 0, &err);

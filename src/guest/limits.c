@@ -1,0 +1,79 @@
+/* The limits that the host cannot hold from outside: a machine's all, and gVisor's of processes. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/dir.h"
+#include "base/text.h"
+#include "guest/agent.h"
+
+#define CPU_PERIOD 100000
+
+/* What a login has on most systems. */
+#define FILES_SOFT 1024
+#define FILES_HARD 524288
+
+static int set(int cgroup, const char *file, uint64_t value)
+{
+    AUTO_FREE char *text = text_format("%llu", (unsigned long long)value);
+
+    return value ? file_set(cgroup, file, text) : 0;
+}
+
+int limits_prepare(struct agent *agent, struct error *err)
+{
+    const struct guest_setup *setup = &agent->setup;
+    struct rlimit files = {FILES_HARD, FILES_HARD};
+
+    if (setrlimit(RLIMIT_NOFILE, &files) < 0 && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    if (!agent->is_machine)
+        return 0;
+    AUTO_FD top = dir_open("/sys/fs/cgroup");
+    agent->cgroup = dir_make(top, "sandbox", 0700);
+    /* Init is one task more. Whole CPUs are held by the machine's shape. */
+    if (agent->cgroup < 0 || set(agent->cgroup, "memory.max", setup->memory) < 0 ||
+        set(agent->cgroup, "pids.max", setup->tasks ? setup->tasks + 1 : 0) < 0 ||
+        set(agent->cgroup, "cpu.max", setup->cpus * CPU_PERIOD / 1000) < 0)
+        return FAIL_ERRNO(err, "cannot set the guest's limits");
+    agent->events[false] = file_open_beneath(agent->cgroup, "pids.events", O_RDONLY, 0);
+    agent->events[true] = file_open_beneath(agent->cgroup, "memory.events", O_RDONLY, 0);
+    return 0;
+}
+
+int limits_enter(const struct agent *agent, struct error *err)
+{
+    /* gVisor counts by user: init, and with one id the agent too. */
+    rlim_t tasks = agent->setup.tasks + (agent->setup.many_ids ? 1 : 2);
+    struct rlimit files = {0};
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = LESSER(files.rlim_max, FILES_SOFT);
+    if (setrlimit(RLIMIT_NOFILE, &files) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){0}) < 0 ||
+        (agent->is_machine    ? file_set(agent->cgroup, "cgroup.procs", "0")
+         : agent->setup.tasks ? setrlimit(RLIMIT_NPROC, &(struct rlimit){tasks, tasks})
+                              : 0) < 0)
+        return FAIL_ERRNO(err, "cannot set the guest's limits");
+    return 0;
+}
+
+static bool has_counted(int events, const char *label)
+{
+    char text[256] = "";
+    const char *found = pread(events, text, sizeof(text) - 1, 0) > 0 ? strstr(text, label) : NULL;
+
+    return found && strtoul(found + strlen(label), NULL, 10) > 0;
+}
+
+void limits_report(struct agent *agent)
+{
+    bool crowded = agent->setup.tasks && agent->traced_tasks >= agent->setup.tasks;
+    const bool reached[] = {agent->is_machine ? has_counted(agent->events[false], "max ") : crowded,
+                            agent->is_machine && has_counted(agent->events[true], "oom_kill ")};
+
+    for (size_t which = 0; which < COUNT(reached); which++) {
+        if (reached[which] && !agent->struck[which])
+            tunnel_send_number(&agent->tunnel, MSG_STRUCK, 0, which);
+        agent->struck[which] |= reached[which];
+    }
+}
