@@ -79,8 +79,9 @@ subdir('presets')
 archive = static_library(
   'berm',
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
-  + audit_sources + gateway_sources + image_sources + tiers_sources + sandbox_sources
-  + postgres_sources + sqlite_sources + database_sources + review_sources + cli_sources,
+  + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
+  + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
+  + cli_sources,
   include_directories: include,
   dependencies: headers,
 )
@@ -102,7 +103,7 @@ executable(
   dependencies: static ? archives : libraries,
   install: true,
 )
-foreach helper : ['review', 'gateway', 'courier', 'image', 'database']
+foreach helper : ['review', 'gateway', 'courier', 'image', 'database', 'machine']
   executable(
     'berm-' + helper,
     'src/cli' / helper + '_main.c',
@@ -128,16 +129,18 @@ foreach name, sources : {'init': init_sources, 'sudo': 'src/init/sudo_main.c'}
   )
 endforeach
 
-shared_module(
-  'berm-shim',
-  'src/postgres/shim.c',
-  name_prefix: '',
-  include_directories: include,
-  c_args: plain,
-  link_args: plain,
-  install: true,
-  install_dir: helper_dir,
-)
+foreach name, source : {'shim': 'src/postgres/shim.c', 'memory': 'src/machine/shim.c'}
+  shared_module(
+    'berm-' + name,
+    source,
+    name_prefix: '',
+    include_directories: include,
+    c_args: plain,
+    link_args: plain,
+    install: true,
+    install_dir: helper_dir,
+  )
+endforeach
 
 install_data('schema/berm.schema.json', install_dir: 'share/berm')
 install_data('packaging/apparmor/berm', install_dir: 'share/berm/apparmor')

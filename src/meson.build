@@ -59,6 +59,12 @@ sqlite_sources = files(
   'sqlite/orphans.c', 'sqlite/plan.c', 'sqlite/renames.c', 'sqlite/reshape.c', 'sqlite/rows.c',
   'sqlite/schema.c', 'sqlite/script.c', 'sqlite/values.c',
 )
+machine_sources = files(
+  'machine/build.c', 'machine/cache.c', 'machine/console.c', 'machine/errand.c', 'machine/fetch.c',
+  'machine/holder.c', 'machine/host.c', 'machine/initramfs.c', 'machine/instance.c',
+  'machine/kernel.c', 'machine/lifeline.c', 'machine/machine.c', 'machine/memory.c',
+  'machine/modules.c', 'machine/pool.c', 'machine/qemu.c', 'machine/qmp.c', 'machine/snapshot.c',
+)
 tiers_sources = files(
   'tiers/tier.c',
 )

@@ -3,18 +3,26 @@
 #pragma once
 
 #include "base/error.h"
+#include "wire/machine.h"
 
 /* The agent's argument there. */
-#define BOOT_ARGUMENT "machine"
+#define BOOT_ARGUMENT MACHINE_ARGUMENT
 
 struct ports {
     int tunnel, files; /* both block, and stay open for good */
 };
 
 /*
+ * Names a function for boot_machine to call before the save, and again in a machine that is to wait
+ * in the pool. An emulator translates code on first use and forgets it in a save, so this should go
+ * through what a first command needs, and leave nothing behind. It must not use the ports.
+ */
+void boot_set_rehearsal(void (*rehearse)(void));
+
+/*
  * Mounts /dev, /proc, /sys and cgroup v2, loads the modules and opens the ports. Then it tells the
  * host that it has booted, and the host saves it. Whatever is first read from the tunnel after that
- * is from a sandbox.
+ * is from a sandbox. It returns when that is there to be read.
  */
 int boot_machine(struct ports *ports, struct error *err);
 

@@ -18,6 +18,12 @@ struct machine_shape {
     unsigned cpus;
 };
 
+/*
+ * While a machine is being saved, nothing that it wrote may be waiting for room in a port's socket,
+ * or else that socket must be left unread until the answer comes. What is in the sockets is not
+ * saved. When the machine ends by itself, a MSG_FAILED with the end of its console is the last
+ * thing on the channel.
+ */
 struct machine {
     int channel; /* to berm-machine, which takes MSG_HALT and MSG_SAVE */
     int tunnel;  /* the host's ends of the ports, as stream sockets that block */
@@ -45,6 +51,7 @@ int machine_prepare(const char *state, struct machine_shape shape, struct error 
 /*
  * Takes a running machine from the pool, or else restores the prepared one. Its agent waits to be
  * greeted. If `saved` is not -1, it is a file from MSG_SAVE, and the machine goes on from there.
+ * That file may be renamed or removed while the machine runs, but not written to.
  */
 int machine_start(const char *state, struct machine_shape shape, int saved, struct machine *machine,
                   struct error *err);
