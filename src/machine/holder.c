@@ -78,7 +78,6 @@ static int hand_over(struct instance *instance, int channel, struct error *err)
 {
     AUTO_MESSAGE ready = {.type = MSG_READY};
 
-    TRY(instance_set_running(instance, true, err));
     message_put_fd(&ready, instance->tunnel);
     message_put_fd(&ready, instance->files);
     message_put_fd(&ready, instance->jail.proc);
@@ -92,9 +91,26 @@ static void add_spare(const struct holder *holder)
 {
     struct error ignored;
     unsigned size;
-    AUTO_FD channel = pool_size(&size, &ignored) == 0 && size > 0
-                          ? errand_start(ERRAND_SPARE, holder->state, holder->shape, -1, &ignored)
-                          : -1;
+
+    if (pool_size(&size, &ignored) < 0 || size == 0)
+        return;
+    int channel = errand_start(ERRAND_SPARE, holder->state, holder->shape, -1, &ignored);
+    fd_close(&channel);
+}
+
+/* `place` is the one that this machine had in the pool, or NULL. */
+static int serve_and_refill(const struct holder *holder, struct instance *instance,
+                            struct pool_place *place, struct error *err)
+{
+    TRY(instance_set_running(instance, true, err));
+    /* Or else a sandbox that is over at once would end this process before it left a spare. */
+    lifeline_drop();
+    TRY(hand_over(instance, holder->channel, err));
+    if (place)
+        pool_leave(place);
+    add_spare(holder);
+    TRY(lifeline_hold(holder->channel, EPOLLRDHUP, err));
+    return serve(instance, holder->channel, err);
 }
 
 static int locate(const struct holder *holder, struct cache_entry *entry, struct error *err)
@@ -127,10 +143,7 @@ int holder_restore(struct holder *holder, struct error *err)
 
     TRY(locate(holder, &entry, err));
     TRY(restore_cached(&instance, &entry, err));
-    /* First, since a sandbox that is over at once would end this process before it got to it. */
-    add_spare(holder);
-    TRY(hand_over(&instance, holder->channel, err));
-    return serve(&instance, holder->channel, err);
+    return serve_and_refill(holder, &instance, NULL, err);
 }
 
 int holder_resume(struct holder *holder, struct error *err)
@@ -140,6 +153,7 @@ int holder_resume(struct holder *holder, struct error *err)
     if (instance_restore(&instance, holder->saved, err) < 0)
         return WRAP(err, "cannot restore the virtual machine");
     fd_close(&holder->saved);
+    TRY(instance_set_running(&instance, true, err));
     TRY(hand_over(&instance, holder->channel, err));
     return serve(&instance, holder->channel, err);
 }
@@ -195,12 +209,7 @@ int holder_be_spare(struct holder *holder, struct error *err)
     holder->channel = await_taker(&instance, &place);
     if (holder->channel < 0)
         return 0;
-    /* No lifeline is held meanwhile, or a sandbox that is over at once would leave no spare. */
     lifeline_drop();
-    int result = hand_over(&instance, holder->channel, err);
-    pool_leave(&place);
-    add_spare(holder);
-    TRY(result);
     TRY(lifeline_hold(holder->channel, EPOLLRDHUP, err));
-    return serve(&instance, holder->channel, err);
+    return serve_and_refill(holder, &instance, &place, err);
 }
