@@ -80,7 +80,8 @@ archive = static_library(
   'berm',
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
   + audit_sources + gateway_sources + image_sources + tiers_sources + sandbox_sources
-  + postgres_sources + sqlite_sources + database_sources + review_sources + cli_sources,
+  + postgres_sources + sqlite_sources + database_sources + review_sources + cli_sources
+  + share_sources,
   include_directories: include,
   dependencies: headers,
 )

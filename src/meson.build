@@ -59,6 +59,10 @@ sqlite_sources = files(
   'sqlite/orphans.c', 'sqlite/plan.c', 'sqlite/renames.c', 'sqlite/reshape.c', 'sqlite/rows.c',
   'sqlite/schema.c', 'sqlite/script.c', 'sqlite/values.c',
 )
+share_sources = files(
+  'share/chains.c', 'share/contents.c', 'share/entries.c', 'share/files.c', 'share/listings.c',
+  'share/nodes.c', 'share/places.c', 'share/saved.c', 'share/share.c',
+)
 tiers_sources = files(
   'tiers/tier.c',
 )
