@@ -65,6 +65,10 @@ machine_sources = files(
   'machine/kernel.c', 'machine/lifeline.c', 'machine/machine.c', 'machine/memory.c',
   'machine/modules.c', 'machine/pool.c', 'machine/qemu.c', 'machine/qmp.c', 'machine/snapshot.c',
 )
+share_sources = files(
+  'share/chains.c', 'share/contents.c', 'share/entries.c', 'share/files.c', 'share/listings.c',
+  'share/nodes.c', 'share/places.c', 'share/saved.c', 'share/share.c',
+)
 tiers_sources = files(
   'tiers/tier.c',
 )
