@@ -63,7 +63,8 @@ machine_sources = files(
   'machine/build.c', 'machine/cache.c', 'machine/console.c', 'machine/errand.c', 'machine/fetch.c',
   'machine/holder.c', 'machine/host.c', 'machine/initramfs.c', 'machine/instance.c',
   'machine/kernel.c', 'machine/lifeline.c', 'machine/machine.c', 'machine/memory.c',
-  'machine/modules.c', 'machine/pool.c', 'machine/qemu.c', 'machine/qmp.c', 'machine/snapshot.c',
+  'machine/modules.c', 'machine/pool.c', 'machine/qemu.c', 'machine/qmp.c', 'machine/readiness.c',
+  'machine/snapshot.c',
 )
 share_sources = files(
   'share/chains.c', 'share/contents.c', 'share/entries.c', 'share/files.c', 'share/listings.c',

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "base/dir.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "wire/machine.h"
@@ -93,21 +94,48 @@ static void rehearse(void)
         rehearsal();
 }
 
+/* Only the paths through the kernel matter, and not how it ends. */
+static void run_sample_command(void)
+{
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        if (chroot(BOOT_REHEARSAL_ROOT) == 0 && chdir("/") == 0)
+            execle("/bin/sh", "sh", "-c", "echo / | ls -l /etc/passwd / >/tmp/rehearsal", NULL,
+                   WORDS(SYSTEM_PATH_VARIABLE));
+        _exit(0);
+    }
+    if (pid > 0)
+        process_wait(pid);
+}
+
+static int rehearse_with_share(const struct ports *ports, struct error *err)
+{
+    if (mkdir(BOOT_REHEARSAL_ROOT, 0755) < 0)
+        return FAIL_ERRNO(err, "cannot make " BOOT_REHEARSAL_ROOT);
+    TRY(boot_mount_share(ports, BOOT_REHEARSAL_ROOT, err));
+    run_sample_command();
+    rehearse();
+    TRY(boot_unmount_share(BOOT_REHEARSAL_ROOT, err));
+    rmdir(BOOT_REHEARSAL_ROOT);
+    return 0;
+}
+
 /* The machine is saved, and each of its clones wakes up, in this poll. */
 static int await_sandbox(const struct ports *ports, struct error *err)
 {
     for (;;) {
         struct pollfd ready[] = {{ports->tunnel, POLLIN, 0}, {ports->files, POLLIN, 0}};
-        char byte = MACHINE_READY;
+        char order;
 
-        rehearse();
-        if (fd_write_all(ports->files, &byte, 1) < 0 ||
+        if (fd_write_all(ports->files, &(uint32_t){MACHINE_READY}, sizeof(uint32_t)) < 0 ||
             TEMP_FAILURE_RETRY(poll(ready, COUNT(ready), -1)) < 0)
             return FAIL_ERRNO(err, "cannot reach the host");
         if (ready[0].revents)
             return 0;
-        if (read(ports->files, &byte, 1) != 1 || byte != MACHINE_REHEARSE)
+        if (read(ports->files, &order, 1) != 1 || order != MACHINE_REHEARSE)
             return FAIL(err, "the host has gone, or spoke out of turn");
+        TRY(rehearse_with_share(ports, err));
     }
 }
 
@@ -120,6 +148,7 @@ int boot_machine(struct ports *ports, struct error *err)
         return FAIL_ERRNO(err, "cannot open /dev/urandom");
     TRY(ports->tunnel = open_port(MACHINE_TUNNEL_PORT, err));
     TRY(ports->files = open_port(MACHINE_FILES_PORT, err));
+    rehearse();
     return await_sandbox(ports, err);
 }
 

@@ -28,6 +28,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool parked, busy;
+    pthread_t thread;
 } relay = {-1, -1, -1, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static _Alignas(4096) union {
@@ -146,13 +147,12 @@ static int start_relay(void)
 {
     sigset_t all;
     sigset_t before;
-    pthread_t thread;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    errno = pthread_create(&thread, NULL, run_relay, NULL);
+    errno = pthread_create(&relay.thread, NULL, run_relay, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return errno || pthread_detach(thread) ? -1 : 0;
+    return errno ? -1 : 0;
 }
 
 int boot_mount_share(const struct ports *ports, const char *target, struct error *err)
@@ -167,5 +167,14 @@ int boot_mount_share(const struct ports *ports, const char *target, struct error
         fd_close(&relay.fuse);
         return FAIL_ERRNO(err, "cannot mount the host's files at %s", target);
     }
+    return 0;
+}
+
+int boot_unmount_share(const char *target, struct error *err)
+{
+    if (umount2(target, MNT_FORCE | MNT_DETACH) < 0)
+        return FAIL_ERRNO(err, "cannot unmount %s", target);
+    pthread_join(relay.thread, NULL);
+    fd_close(&relay.readahead);
     return 0;
 }

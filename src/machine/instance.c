@@ -1,6 +1,5 @@
 #include "machine/instance.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include "base/file.h"
@@ -10,6 +9,7 @@
 #include "machine/cache.h"
 #include "machine/console.h"
 #include "machine/host.h"
+#include "machine/readiness.h"
 #include "machine/snapshot.h"
 #include "wire/machine.h"
 #include "wire/protocol.h"
@@ -19,7 +19,6 @@
 #define MEMORY_INSIDE "/berm/memory"
 #define OWN_MEMORY_INSIDE "/tmp/memory"
 
-#define BOOT_SECONDS 120
 #define START_SECONDS 20
 
 /* What the monitor may have for itself. */
@@ -133,17 +132,6 @@ static int start(struct instance *instance, const struct monitor_setup *setup,
     return guest_memory_find(&instance->memory, instance->jail.proc, setup->memory, err);
 }
 
-static int await_guest(const struct instance *instance, int seconds, struct error *err)
-{
-    char byte;
-
-    if (poll(&(struct pollfd){instance->files, POLLIN, 0}, 1, seconds * 1000) <= 0)
-        return FAIL(err, "the guest was not ready within %d seconds", seconds);
-    if (read(instance->files, &byte, 1) != 1 || byte != MACHINE_READY)
-        return FAIL(err, "the guest ended before it was ready");
-    return 0;
-}
-
 static void show_file(struct jail_plan *plan, const char *target, const char *dir, const char *name)
 {
     AUTO_FREE char *path = path_join(dir, name);
@@ -167,8 +155,7 @@ int instance_boot(struct instance *instance, const char *dir, struct error *err)
     show_file(&plan, KERNEL_INSIDE, dir, CACHE_KERNEL);
     show_file(&plan, INITRAMFS_INSIDE, dir, CACHE_INITRAMFS);
     if (start(instance, &setup, &plan, -1, err) < 0 ||
-        instance_set_running(instance, true, err) < 0 ||
-        await_guest(instance, BOOT_SECONDS, err) < 0)
+        instance_set_running(instance, true, err) < 0 || readiness_await(instance->files, err) < 0)
         return instance_fail(instance, err);
     return 0;
 }
@@ -230,9 +217,7 @@ int instance_restore(struct instance *instance, int snapshot, struct error *err)
 int instance_rehearse(struct instance *instance, struct error *err)
 {
     TRY(instance_set_running(instance, true, err));
-    if (send(instance->files, &(char){MACHINE_REHEARSE}, 1, MSG_NOSIGNAL) < 0)
-        return FAIL_ERRNO(err, "cannot reach the guest");
-    TRY(await_guest(instance, BOOT_SECONDS, err));
+    TRY(readiness_rehearse(instance->files, instance->jail.root, err));
     return instance_set_running(instance, false, err);
 }
 

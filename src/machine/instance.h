@@ -26,7 +26,10 @@ int instance_boot(struct instance *instance, const char *dir, struct error *err)
 /* Leaves it with its CPUs stopped. */
 int instance_restore(struct instance *instance, int snapshot, struct error *err);
 
-/* Lets a machine that no sandbox has had yet practise for its first command, and stops it again. */
+/*
+ * Lets a machine that no sandbox has had yet practise for its first command, and stops it again.
+ * For that, the guest sees what the monitor does.
+ */
 int instance_rehearse(struct instance *instance, struct error *err);
 
 int instance_set_running(struct instance *instance, bool running, struct error *err);

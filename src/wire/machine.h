@@ -11,6 +11,10 @@
 /* In the initramfs. Their names sort in the order in which they load. */
 #define MACHINE_MODULES "modules"
 
-/* Single bytes on the port for files, which is idle until a sandbox has the machine. */
-#define MACHINE_READY 'R'    /* from the guest: it has booted, or rehearsed */
-#define MACHINE_REHEARSE 'W' /* from the host */
+/*
+ * Until a sandbox has the machine, the port for files is theirs. The guest says that it has booted
+ * with MACHINE_READY, in 32 bits. After the byte MACHINE_REHEARSE from the host it sends FUSE
+ * requests, and then MACHINE_READY again, where the length of the next would be.
+ */
+#define MACHINE_READY 0
+#define MACHINE_REHEARSE 'W'
