@@ -158,11 +158,11 @@ foreach page : scdoc.found() ? ['berm.1', 'berm.yaml.5'] : []
 endforeach
 
 if get_option('tests')
-  foreach unit : ['base', 'jail', 'policy', 'wire', 'workspace']
+  foreach unit : ['base', 'jail', 'policy', 'share', 'wire', 'workspace']
     executable('unit-' + unit, 'tests/unit' / unit + '.c', dependencies: [berm, dependency('cmocka')])
   endforeach
 endif
 
-foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http'] : []
+foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http', 'share'] : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -61,7 +61,7 @@ sqlite_sources = files(
 )
 share_sources = files(
   'share/chains.c', 'share/contents.c', 'share/entries.c', 'share/files.c', 'share/listings.c',
-  'share/nodes.c', 'share/places.c', 'share/saved.c', 'share/share.c',
+  'share/nodes.c', 'share/saved.c', 'share/share.c', 'share/sites.c',
 )
 tiers_sources = files(
   'tiers/tier.c',

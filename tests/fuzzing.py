@@ -60,6 +60,8 @@ SEEDS = {
         (b"GET / HTTP/1.1\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n",
          b"HTTP/1.1 101 A\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n"
          b"\x01\x08the-real\x89\x01a\x80\x07-secret"))],
+    "share": [b"".join(bytes([step, node, name, 2, 1, 0, 0, 0]) for step in (0, *range(32)))
+              for node in (1, 2) for name in range(6)],
 }
 
 

@@ -16,7 +16,8 @@ void contents_close(struct share *share, uint64_t id)
             close_slot(&share->open_files[i]);
 }
 
-void contents_keep(struct share *share, const struct node *node, int fd, int access)
+void contents_keep(struct share *share, const struct node *node, const struct site *site, int fd,
+                   int access)
 {
     struct open_file *oldest = share->open_files;
 
@@ -24,16 +25,16 @@ void contents_keep(struct share *share, const struct node *node, int fd, int acc
         if (share->open_files[i].used < oldest->used)
             oldest = &share->open_files[i];
     close_slot(oldest);
-    *oldest = (struct open_file){node->by_id.key, share->requests, node->file, fd, access};
+    *oldest = (struct open_file){node->by_id.key, share->requests, site_file(site), fd, access};
 }
 
 static int find_kept(struct share *share, const struct node *node, int access,
-                     const struct place *place)
+                     const struct site *site)
 {
     for (size_t i = 0; i < OPEN_FILES_MAX; i++) {
         struct open_file *slot = &share->open_files[i];
 
-        if (slot->node == node->by_id.key && place_is(place, slot->file) &&
+        if (slot->node == node->by_id.key && site_is(site, slot->file) &&
             (slot->access == access || slot->access == O_RDWR)) {
             slot->used = share->requests;
             return slot->fd;
@@ -46,46 +47,46 @@ static int find_kept(struct share *share, const struct node *node, int access,
  * By way of /proc it is the very file that was seen to be regular, and not a FIFO or a device that
  * has taken its name since. O_NONBLOCK is for a lease.
  */
-static int reopen(const struct place *place, int access)
+static int reopen(const struct site *site, int access)
 {
-    return open(fd_name(place->fd).text, access | O_NONBLOCK | O_CLOEXEC);
+    return open(fd_name(site->fd).text, access | O_NONBLOCK | O_CLOEXEC);
 }
 
 /* An overlay cannot copy a file up once it has no name. */
-static int move_to_memory(struct share *share, struct node *node, struct place *place)
+static int move_to_memory(struct share *share, struct node *node, struct site *site)
 {
-    AUTO_FD from = reopen(place, O_RDONLY);
+    AUTO_FD from = reopen(site, O_RDONLY);
 
     TRY(from);
-    TRY(contents_copy_remnant(share, node, &place->st, from, 0));
-    TRY(place_of_node(share, node, place));
+    TRY(contents_copy_remnant(share, node, &site->st, from, 0));
+    TRY(site_of_node(share, node, site));
     return node->remnant;
 }
 
-int contents_open(struct share *share, struct node *node, int access, struct place *place)
+int contents_open(struct share *share, struct node *node, int access, struct site *site)
 {
     if (node->type != S_IFREG)
         return REFUSE(node->type == S_IFDIR ? EISDIR : EINVAL);
-    TRY(place_of_node(share, node, place));
+    TRY(site_of_node(share, node, site));
     if (node->in_memory)
         return node->remnant;
 
-    int fd = find_kept(share, node, access, place);
+    int fd = find_kept(share, node, access, site);
     if (fd < 0) {
-        AUTO_FD opened = reopen(place, access);
+        AUTO_FD opened = reopen(site, access);
 
         if (opened < 0 && access == O_WRONLY && node->remnant >= 0 && node->on_overlay)
-            return move_to_memory(share, node, place);
+            return move_to_memory(share, node, site);
         TRY(opened);
         if (access == O_WRONLY)
-            TRY(place_follow(share, node, place));
+            TRY(site_follow(share, node, site));
         fd = fd_take(&opened);
-        contents_keep(share, node, fd, access);
+        contents_keep(share, node, site, fd, access);
     }
 
     /* The kernel would leave the bits on for a server with CAP_FSETID. */
-    mode_t mode = place->st.stx_mode & ALLPERMS;
-    mode_t allowed = place_allowed_mode(share, node, mode);
+    mode_t mode = site->st.stx_mode & ALLPERMS;
+    mode_t allowed = site_allowed_mode(share, node, mode);
     if (access == O_WRONLY && allowed != mode)
         TRY(fchmod(fd, allowed));
     return fd;
@@ -137,18 +138,18 @@ int contents_copy_remnant(struct share *share, struct node *node, const struct s
 
 /* Opens are not announced, so any file may be open until it is forgotten. That is mostly at once.
  */
-void contents_unname(struct share *share, struct name *name, struct place *place)
+void contents_unname(struct share *share, struct name *name, struct site *site)
 {
     struct node *node = name->node;
 
     name_remove(&share->nodes, name);
-    if (node->names || place->fd < 0 || (place->st.stx_mode & S_IFMT) != node->type)
+    if (node->names || site->fd < 0 || (site->st.stx_mode & S_IFMT) != node->type)
         return;
     if (node->type != S_IFREG) {
         /* Only its attributes are left to ask for. If this fails, the node is stale. */
-        contents_copy_remnant(share, node, &place->st, -1, 0);
+        contents_copy_remnant(share, node, &site->st, -1, 0);
     } else if (share->nodes.remnants < share->remnants_max) {
-        node->remnant = fd_take(&place->fd);
+        node->remnant = fd_take(&site->fd);
         share->nodes.remnants++;
     }
 }

@@ -57,11 +57,10 @@ static int by_offset(const void *a, const void *b)
     return (left->offset > right->offset) - (left->offset < right->offset);
 }
 
-static int read_listing(const struct share *share, const struct place *place,
-                        struct listing *listing)
+static int read_listing(const struct share *share, const struct site *site, struct listing *listing)
 {
     _Alignas(struct dirent64) char block[32768];
-    AUTO_FD dir = dir_open_beneath(place->fd, "");
+    AUTO_FD dir = dir_open_beneath(site->fd, "");
     ssize_t got;
 
     TRY(dir);
@@ -106,7 +105,7 @@ static struct listing *make_room(struct share *share, size_t size)
 }
 
 static struct listing *get_listing(struct share *share, const struct request *in,
-                                   const struct place *dir)
+                                   const struct site *dir)
 {
     AUTO(free_listing) struct listing fresh = {.node = in->header.nodeid};
 
@@ -141,11 +140,11 @@ static size_t first_after(const struct listing *listing, uint64_t offset)
 }
 
 /* Fills in what can be learned of an entry. False if it has gone since the directory was read. */
-static bool describe(struct share *share, const struct request *in, const struct place *dir,
+static bool describe(struct share *share, const struct request *in, const struct site *dir,
                      const char *text, struct fuse_direntplus *entry)
 {
     struct node *parent = in->node;
-    AUTO_PLACE place = PLACE_INIT;
+    AUTO_SITE site = SITE_INIT;
 
     if (entry->dirent.off < OFFSET_NAMES) {
         bool up = entry->dirent.off == OFFSET_DOT_DOT && parent->names;
@@ -153,12 +152,12 @@ static bool describe(struct share *share, const struct request *in, const struct
         entry->dirent.ino = (up ? parent->names->parent : parent)->by_number.key;
         return true;
     }
-    if (place_in_dir(dir, text, &place) < 0)
+    if (site_in_dir(dir, text, &site) < 0)
         return errno != ENOENT;
-    struct node *node = place_enter(share, parent, text, &place);
+    struct node *node = site_enter(share, parent, text, &site);
     if (!node)
         return true;
-    entry->entry_out = place_entry(parent, node, &place);
+    entry->entry_out = site_entry(parent, node, &site);
     entry->dirent.ino = node->by_number.key;
     entry->dirent.type = IFTODT(node->type);
     if (in->header.opcode != FUSE_READDIRPLUS)
@@ -172,11 +171,11 @@ int share_readdir(struct share *share, const struct request *in, struct buf *out
     bool plus = in->header.opcode == FUSE_READDIRPLUS;
     size_t head = plus ? FUSE_NAME_OFFSET_DIRENTPLUS : FUSE_NAME_OFFSET;
     size_t start = out->len;
-    AUTO_PLACE dir = PLACE_INIT;
+    AUTO_SITE dir = SITE_INIT;
 
     if (in->read.size > TRANSFER_MAX)
         return REFUSE(EINVAL);
-    TRY(place_of_dir(share, in->node, &dir));
+    TRY(site_of_dir(share, in->node, &dir));
     struct listing *listing = get_listing(share, in, &dir);
     if (!listing)
         return -1;
@@ -212,11 +211,11 @@ int share_readdir(struct share *share, const struct request *in, struct buf *out
 int share_opendir(struct share *share, const struct request *in, struct buf *out)
 {
     struct fuse_open_out opened = {0};
-    AUTO_PLACE place = PLACE_INIT;
+    AUTO_SITE site = SITE_INIT;
 
     if (in->node->type != S_IFDIR)
         return REFUSE(ENOTDIR);
-    TRY(place_of_node(share, in->node, &place));
+    TRY(site_of_node(share, in->node, &site));
     if (in->node->read_only)
         opened.open_flags = FOPEN_CACHE_DIR | FOPEN_KEEP_CACHE;
     buf_add(out, &opened, sizeof(opened));

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-/* No file's own number is 0, and the root needs one before it has been seen. */
+/* The root needs a number before it has been seen. */
 #define ROOT_NUMBER 1
 
 static size_t name_size(const char *text)

@@ -31,6 +31,7 @@ struct node {
     struct chain_link by_number; /* its key is the st_ino that the guest sees */
     struct chain_link by_file;   /* in no table until the node has been seen */
     struct host_file file;
+    struct host_file alias; /* what an overlay still calls it by the name that it had first */
     uint64_t mount;
     uint64_t lookups;   /* that the guest has yet to forget */
     uint64_t target;    /* of a symbolic link, hashed */

@@ -37,9 +37,6 @@ struct saved_remnant {
 
 #define AUTO_STREAM AUTO(close_stream) FILE
 
-#define EACH_NODE(node, nodes)                                                                     \
-    for (struct node * (node) = next_node(nodes, NULL); (node); (node) = next_node(nodes, node))
-
 static struct node *next_node(const struct nodes *nodes, const struct node *after)
 {
     struct chain_link *link = chains_next(&nodes->by_id, after ? &after->by_id : NULL);
@@ -75,7 +72,7 @@ static int put_names(FILE *stream, const struct node *node)
 {
     const struct name *name = node->names;
 
-    /* Last first, since loading turns them round. The first has no name before it to go back to. */
+    /* Last first, since loading turns them round. */
     while (name && name->next)
         name = name->next;
     for (; name; name = name == node->names ? NULL : CHAIN_ITEM(name->back, struct name, next)) {
@@ -89,11 +86,11 @@ static int put_names(FILE *stream, const struct node *node)
 
 static int put_remnant(struct share *share, FILE *stream, struct node *node, uint64_t *room)
 {
-    AUTO_PLACE place = PLACE_INIT;
-    const struct statx *st = &place.st;
+    AUTO_SITE site = SITE_INIT;
+    const struct statx *st = &site.st;
     bool regular = node->type == S_IFREG;
     int from =
-        regular ? contents_open(share, node, O_RDONLY, &place) : place_of_node(share, node, &place);
+        regular ? contents_open(share, node, O_RDONLY, &site) : site_of_node(share, node, &site);
 
     TRY(from);
     struct saved_remnant saved = {
@@ -135,20 +132,17 @@ static int put_share(struct share *share, int file)
         return -1;
     TRY(ftruncate(file, 0));
     TRY(put(stream, &header, sizeof(header)));
-    EACH_NODE(node, nodes)
-    {
+    for (struct node *node = NULL; (node = next_node(nodes, node));) {
         struct saved_node saved = {node->by_id.key, node->by_number.key, node->lookups,
                                    node->target, node->type};
 
         if (node != nodes->root)
             TRY(put(stream, &saved, sizeof(saved)));
     }
-    EACH_NODE(node, nodes)
-    {
+    for (struct node *node = NULL; (node = next_node(nodes, node));) {
         TRY(put_names(stream, node));
     }
-    EACH_NODE(node, nodes)
-    {
+    for (struct node *node = NULL; (node = next_node(nodes, node));) {
         if (node->remnant >= 0)
             TRY(put_remnant(share, stream, node, &room));
     }
@@ -272,8 +266,7 @@ static int get_share(struct share *share, int file)
     for (uint64_t i = 0; i < header.names; i++)
         TRY(get_name(nodes, stream));
     /* Everything else relies on there being no node that should have been freed. */
-    EACH_NODE(node, nodes)
-    {
+    for (struct node *node = NULL; (node = next_node(nodes, node));) {
         if (node->lookups == 0 && node->children == 0)
             return REFUSE(EBADMSG);
     }

@@ -5,7 +5,7 @@
  *   entries.c     answers what concerns names
  *   files.c       answers what concerns a file's attributes and contents
  *   listings.c    answers what reads a directory
- *   places.c      finds a node on the host, and the node for what it finds there
+ *   sites.c       finds a node on the host, and the node for what it finds there
  *   contents.c    opens a node for reading and writing, and keeps those that were removed
  *   saved.c       writes the nodes to a file, and reads them back
  *
@@ -45,6 +45,7 @@ struct listing {
 struct share {
     pthread_mutex_t lock;
     int top;
+    uint64_t top_mount;
     bool chowns;
     size_t remnants_max;
     struct nodes nodes;
@@ -96,51 +97,56 @@ share_handler share_opendir, share_readdir;
 struct node *share_node(const struct share *share, uint64_t id);
 
 /* A file of the host, opened only to be looked at. */
-struct place {
+struct site {
     int fd;
     struct statx st;
 };
 
-#define AUTO_PLACE AUTO(place_close) struct place
-#define PLACE_INIT                                                                                 \
+#define AUTO_SITE AUTO(site_close) struct site
+#define SITE_INIT                                                                                  \
     {                                                                                              \
         .fd = -1                                                                                   \
     }
 
-void place_close(struct place *place);
-int place_stat(struct place *place);
-struct host_file place_file(const struct place *place);
-bool place_is(const struct place *place, struct host_file file);
+void site_close(struct site *site);
+int site_stat(struct site *site);
+struct host_file site_file(const struct site *site);
+bool site_is(const struct site *site, struct host_file file);
 
 /* Finds a node. It is ESTALE if its path holds nothing, or something of another type. */
-int place_of_node(struct share *share, struct node *node, struct place *place);
-int place_of_dir(struct share *share, struct node *node, struct place *place);
-int place_in_dir(const struct place *dir, const char *text, struct place *place);
+int site_of_node(struct share *share, struct node *node, struct site *site);
+int site_of_dir(struct share *share, struct node *node, struct site *site);
+int site_in_dir(const struct site *dir, const char *text, struct site *site);
 
 /* Looks again after a change, for which an overlay may have made another file of it. */
-int place_follow(struct share *share, struct node *node, struct place *place);
+int site_follow(struct share *share, struct node *node, struct site *site);
+
+/* Notes that the guest has made `to` another name of the node, which it found at `from`. */
+void site_link(struct share *share, struct node *node, const struct site *from,
+               const struct site *to);
 
 /* The node for what was found at `text` in `parent`, with one more lookup. */
-struct node *place_enter(struct share *share, struct node *parent, const char *text,
-                         const struct place *place);
+struct node *site_enter(struct share *share, struct node *parent, const char *text,
+                        const struct site *site);
 
 /* For how long the guest may go by what it was told of a node, or of the names in it. */
-uint64_t place_seconds(const struct node *node);
-struct fuse_attr place_attr(const struct node *node, const struct place *place);
-struct fuse_entry_out place_entry(const struct node *parent, const struct node *node,
-                                  const struct place *place);
+uint64_t site_seconds(const struct node *node);
+struct fuse_attr site_attr(const struct node *node, const struct site *site);
+struct fuse_entry_out site_entry(const struct node *parent, const struct node *node,
+                                 const struct site *site);
 
 /* Those bits of `mode` that the guest may set on a node. */
-mode_t place_allowed_mode(const struct share *share, const struct node *node, mode_t mode);
+mode_t site_allowed_mode(const struct share *share, const struct node *node, mode_t mode);
 
 /*
  * Finds a regular file and opens it with O_RDONLY or O_WRONLY. The descriptor is only lent, until
  * the end of the request.
  */
-int contents_open(struct share *share, struct node *node, int access, struct place *place);
+int contents_open(struct share *share, struct node *node, int access, struct site *site);
 
 /* Takes `fd`, which is open for `access`, for contents_open to find. */
-void contents_keep(struct share *share, const struct node *node, int fd, int access);
+void contents_keep(struct share *share, const struct node *node, const struct site *site, int fd,
+                   int access);
 
 /* For the node `id`, or with 0 for all. */
 void contents_close(struct share *share, uint64_t id);
@@ -148,8 +154,8 @@ void contents_close(struct share *share, uint64_t id);
 /* Call this before a file grows to `size`. One in memory may not: ENOSPC. */
 int contents_reserve(struct share *share, struct node *node, uint64_t size);
 
-/* Takes a name away that has just been removed from the host, where it led to `place`. */
-void contents_unname(struct share *share, struct name *name, struct place *place);
+/* Takes a name away that has just been removed from the host, where it led to `site`. */
+void contents_unname(struct share *share, struct name *name, struct site *site);
 
 /* Makes a node's remnant in memory, with the attributes of `st` and what `from` has at `offset`. */
 int contents_copy_remnant(struct share *share, struct node *node, const struct statx *st, int from,

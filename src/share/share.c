@@ -241,6 +241,7 @@ void share_serve(struct share *share, int socket)
 struct share *share_open(int top, bool chowns)
 {
     struct share *share = memory_zeroed(1, sizeof(*share));
+    struct site site = {.fd = top};
     struct rlimit files = {0};
     uint64_t seed;
 
@@ -250,6 +251,7 @@ struct share *share_open(int top, bool chowns)
     getrlimit(RLIMIT_NOFILE, &files);
     pthread_mutex_init(&share->lock, NULL);
     share->top = top;
+    share->top_mount = site_stat(&site) < 0 ? UINT64_MAX : site.st.stx_mnt_id;
     share->chowns = chowns;
     share->remnants_max = LESSER(files.rlim_cur / 2, REMNANTS_MAX);
     nodes_init(&share->nodes, seed);

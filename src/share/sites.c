@@ -26,40 +26,40 @@
 /* Programs size their buffers by it, and each write is a round trip. */
 #define BLOCK_SIZE_SHOWN 65536
 
-void place_close(struct place *place)
+void site_close(struct site *site)
 {
-    fd_close(&place->fd);
+    fd_close(&site->fd);
 }
 
-int place_stat(struct place *place)
+int site_stat(struct site *site)
 {
-    return statx(place->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_MNT_ID, &place->st);
+    return statx(site->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_MNT_ID, &site->st);
 }
 
-struct host_file place_file(const struct place *place)
+struct host_file site_file(const struct site *site)
 {
-    return (struct host_file){makedev(place->st.stx_dev_major, place->st.stx_dev_minor),
-                              place->st.stx_ino};
+    return (struct host_file){makedev(site->st.stx_dev_major, site->st.stx_dev_minor),
+                              site->st.stx_ino};
 }
 
-bool place_is(const struct place *place, struct host_file file)
+bool site_is(const struct site *site, struct host_file file)
 {
-    struct host_file own = place_file(place);
+    struct host_file own = site_file(site);
 
     return own.device == file.device && own.inode == file.inode;
 }
 
 /* Takes the result of a call that opens. */
-static int place_set(struct place *place, int fd)
+static int site_set(struct site *site, int fd)
 {
-    place_close(place);
-    place->fd = fd;
-    return fd < 0 ? -1 : place_stat(place);
+    site_close(site);
+    site->fd = fd;
+    return fd < 0 ? -1 : site_stat(site);
 }
 
-int place_in_dir(const struct place *dir, const char *text, struct place *place)
+int site_in_dir(const struct site *dir, const char *text, struct site *site)
 {
-    return place_set(place, file_open_beneath(dir->fd, text, LOOK, 0));
+    return site_set(site, file_open_beneath(dir->fd, text, LOOK, 0));
 }
 
 static int open_name(const struct share *share, const struct name *name, int flags, int pieces)
@@ -85,13 +85,13 @@ static int open_name(const struct share *share, const struct name *name, int fla
     return dir < 0 ? -1 : file_open_beneath(dir, start, flags, 0);
 }
 
-static uint64_t hash_target(const struct share *share, const struct place *place)
+static uint64_t hash_target(const struct share *share, const struct site *site)
 {
     char target[PATH_MAX];
 
-    if (!S_ISLNK(place->st.stx_mode))
+    if (!S_ISLNK(site->st.stx_mode))
         return 0;
-    ssize_t len = readlinkat(place->fd, "", target, sizeof(target));
+    ssize_t len = readlinkat(site->fd, "", target, sizeof(target));
     return chains_hash(share->nodes.seed, target, (size_t)GREATER(len, 0));
 }
 
@@ -100,16 +100,20 @@ static bool was_seen(const struct node *node)
     return node->by_file.back;
 }
 
+static bool is_as_seen(const struct node *node, const struct site *site)
+{
+    return site_is(site, node->file) || (node->linked && site_is(site, node->alias));
+}
+
 /*
  * Whether what lies at one of a node's names is still that node. With a single name, any file of
  * its type is. The guest never reads a link twice, so one with another target has to be a new node.
  */
-static bool still_fits(const struct share *share, const struct node *node,
-                       const struct place *place)
+static bool still_fits(const struct share *share, const struct node *node, const struct site *site)
 {
-    if ((place->st.stx_mode & S_IFMT) != node->type || hash_target(share, place) != node->target)
+    if ((site->st.stx_mode & S_IFMT) != node->type || hash_target(share, site) != node->target)
         return false;
-    return !node->names->next || !was_seen(node) || place_is(place, node->file);
+    return !node->names->next || !was_seen(node) || is_as_seen(node, site);
 }
 
 static uint64_t file_key(const struct share *share, struct host_file file)
@@ -137,33 +141,34 @@ static uint64_t free_number(const struct share *share, uint64_t wanted, uint64_t
     return wanted;
 }
 
-static void note_mount(struct node *node, const struct place *place)
+static void note_mount(struct node *node, const struct site *site)
 {
     const struct node *parent = node->names ? node->names->parent : NULL;
     struct statfs fs;
 
-    node->mount = place->st.stx_mnt_id;
+    node->mount = site->st.stx_mnt_id;
     if (parent && was_seen(parent) && parent->mount == node->mount) {
         node->read_only = parent->read_only;
         node->on_overlay = parent->on_overlay;
-    } else if (fstatfs(place->fd, &fs) == 0) {
+    } else if (fstatfs(site->fd, &fs) == 0) {
         node->read_only = fs.f_flags & ST_RDONLY;
         node->on_overlay = fs.f_type == OVERLAYFS_SUPER_MAGIC;
     }
 }
 
 /* A node keeps its number when its file changes, unless that parts it from a hard link. */
-static void note_file(struct share *share, struct node *node, const struct place *place)
+static void note_file(struct share *share, struct node *node, const struct site *site)
 {
     struct nodes *nodes = &share->nodes;
 
-    if (!was_seen(node) || node->mount != place->st.stx_mnt_id)
-        note_mount(node, place);
-    if (was_seen(node) && place_is(place, node->file))
+    if (!was_seen(node) || node->mount != site->st.stx_mnt_id)
+        note_mount(node, site);
+    if (was_seen(node) && is_as_seen(node, site))
         return;
-    node->file = place_file(place);
+    node->file = site_file(site);
     if (was_seen(node)) {
         node->linked = false;
+        node->alias = (struct host_file){0};
         chains_remove(&nodes->by_file, &node->by_file);
         chains_remove(&nodes->by_number, &node->by_number);
         chains_add(&nodes->by_number, &node->by_number,
@@ -172,24 +177,37 @@ static void note_file(struct share *share, struct node *node, const struct place
     chains_add(&nodes->by_file, &node->by_file, file_key(share, node->file));
 }
 
-int place_follow(struct share *share, struct node *node, struct place *place)
+int site_follow(struct share *share, struct node *node, struct site *site)
 {
-    TRY(place_stat(place));
-    note_file(share, node, place);
+    TRY(site_stat(site));
+    note_file(share, node, site);
     return 0;
 }
 
-static int find_node(struct share *share, struct node *node, struct place *place)
+/*
+ * Linking copies a lower file up. A rootless overlay then gives the new name the number of the
+ * copy, and the old name that of the original, for as long as it has that name cached.
+ */
+void site_link(struct share *share, struct node *node, const struct site *from,
+               const struct site *to)
+{
+    note_file(share, node, to);
+    if (!site_is(from, node->file))
+        node->alias = site_file(from);
+    node->linked = true;
+}
+
+static int find_node(struct share *share, struct node *node, struct site *site)
 {
     if (node == share->nodes.root)
-        return place_set(place, fd_copy(share->top));
+        return site_set(site, fd_copy(share->top));
     if (node->remnant >= 0)
-        return place_set(place, fd_copy(node->remnant));
+        return site_set(site, fd_copy(node->remnant));
     while (node->names) {
-        if (place_set(place, open_name(share, node->names, LOOK, PATH_PIECES_MAX)) < 0) {
+        if (site_set(site, open_name(share, node->names, LOOK, PATH_PIECES_MAX)) < 0) {
             if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
                 return -1;
-        } else if (still_fits(share, node, place)) {
+        } else if (still_fits(share, node, site)) {
             return 0;
         }
         /* The last name stays, since the host may be about to put the file back. */
@@ -200,31 +218,31 @@ static int find_node(struct share *share, struct node *node, struct place *place
     return REFUSE(ESTALE);
 }
 
-int place_of_node(struct share *share, struct node *node, struct place *place)
+int site_of_node(struct share *share, struct node *node, struct site *site)
 {
-    TRY(find_node(share, node, place));
-    note_file(share, node, place);
+    TRY(find_node(share, node, site));
+    note_file(share, node, site);
     return 0;
 }
 
-int place_of_dir(struct share *share, struct node *node, struct place *place)
+int site_of_dir(struct share *share, struct node *node, struct site *site)
 {
     if (node->type != S_IFDIR)
         return REFUSE(ENOTDIR);
-    return node->remnant >= 0 ? REFUSE(ENOENT) : place_of_node(share, node, place);
+    return node->remnant >= 0 ? REFUSE(ENOENT) : site_of_node(share, node, site);
 }
 
 /* A node that is this file already. The host reuses numbers, so each candidate is looked at. */
-static struct node *find_twin(struct share *share, const struct place *place)
+static struct node *find_twin(struct share *share, const struct site *site)
 {
     struct chains *by_file = &share->nodes.by_file;
-    uint64_t key = file_key(share, place_file(place));
+    uint64_t key = file_key(share, site_file(site));
 
     for (struct chain_link *link; (link = chains_find(by_file, key, NULL));) {
         struct node *node = CHAIN_ITEM(link, struct node, by_file);
-        AUTO_PLACE other = PLACE_INIT;
+        AUTO_SITE other = SITE_INIT;
 
-        if (place_of_node(share, node, &other) == 0 && place_is(place, node->file))
+        if (site_of_node(share, node, &other) == 0 && site_is(site, node->file))
             return node;
         if (link->key == key)
             chains_remove(by_file, link);
@@ -236,40 +254,40 @@ static struct node *find_twin(struct share *share, const struct place *place)
  * Hard links are one node, so that they share their pages and locks in the guest. Not so in an
  * overlay's lower layer: a write there parts them, and a node would not say which name it was for.
  */
-static bool can_join(const struct node *twin, const struct place *place)
+static bool can_join(const struct node *twin, const struct site *site)
 {
-    return twin->type != S_IFDIR && twin->type == (place->st.stx_mode & S_IFMT) &&
-           twin->mount == place->st.stx_mnt_id &&
+    return twin->type != S_IFDIR && twin->type == (site->st.stx_mode & S_IFMT) &&
+           twin->mount == site->st.stx_mnt_id &&
            (!twin->on_overlay || twin->read_only || twin->linked);
 }
 
 static struct node *name_node(struct share *share, struct node *parent, const char *text,
-                              const struct place *place)
+                              const struct site *site)
 {
     struct nodes *nodes = &share->nodes;
-    struct node *node = find_twin(share, place);
+    struct node *node = find_twin(share, site);
 
-    if (node && can_join(node, place)) {
+    if (node && can_join(node, site)) {
         node_drop_remnant(nodes, node);
     } else {
         uint64_t id = nodes->last_id + 1;
         uint64_t number = node ? node->by_number.key
-                               : free_number(share, usual_number(share, place_file(place)), id);
+                               : free_number(share, usual_number(share, site_file(site)), id);
 
-        node = node_add(nodes, id, number, place->st.stx_mode & S_IFMT);
-        node->target = hash_target(share, place);
+        node = node_add(nodes, id, number, site->st.stx_mode & S_IFMT);
+        node->target = hash_target(share, site);
     }
     name_add(nodes, parent, text, node);
     return node;
 }
 
-struct node *place_enter(struct share *share, struct node *parent, const char *text,
-                         const struct place *place)
+struct node *site_enter(struct share *share, struct node *parent, const char *text,
+                        const struct site *site)
 {
     struct name *name = name_find(&share->nodes, parent, text);
     struct node *node;
 
-    if (name && still_fits(share, name->node, place)) {
+    if (name && still_fits(share, name->node, site)) {
         name_prefer(name);
         node = name->node;
     } else {
@@ -278,21 +296,21 @@ struct node *place_enter(struct share *share, struct node *parent, const char *t
             errno = ENFILE;
             return NULL;
         }
-        node = name_node(share, parent, text, place);
+        node = name_node(share, parent, text, site);
     }
-    note_file(share, node, place);
+    note_file(share, node, site);
     node->lookups++;
     return node;
 }
 
-uint64_t place_seconds(const struct node *node)
+uint64_t site_seconds(const struct node *node)
 {
     return node->read_only ? READ_ONLY_SECONDS : WRITABLE_SECONDS;
 }
 
-struct fuse_attr place_attr(const struct node *node, const struct place *place)
+struct fuse_attr site_attr(const struct node *node, const struct site *site)
 {
-    const struct statx *st = &place->st;
+    const struct statx *st = &site->st;
 
     return (struct fuse_attr){
         .ino = node->by_number.key,
@@ -313,14 +331,14 @@ struct fuse_attr place_attr(const struct node *node, const struct place *place)
     };
 }
 
-struct fuse_entry_out place_entry(const struct node *parent, const struct node *node,
-                                  const struct place *place)
+struct fuse_entry_out site_entry(const struct node *parent, const struct node *node,
+                                 const struct site *site)
 {
     return (struct fuse_entry_out){
         .nodeid = node->by_id.key,
-        .entry_valid = place_seconds(parent),
-        .attr_valid = place_seconds(node),
-        .attr = place_attr(node, place),
+        .entry_valid = site_seconds(parent),
+        .attr_valid = site_seconds(node),
+        .attr = site_attr(node, site),
     };
 }
 
@@ -329,10 +347,9 @@ struct fuse_entry_out place_entry(const struct node *parent, const struct node *
  * mount may be a directory of the host's, whatever its type. On a directory the bits give no
  * rights.
  */
-mode_t place_allowed_mode(const struct share *share, const struct node *node, mode_t mode)
+mode_t site_allowed_mode(const struct share *share, const struct node *node, mode_t mode)
 {
-    const struct node *root = share->nodes.root;
-    bool in_image = share->chowns && node->on_overlay && node->mount == root->mount;
+    bool in_image = share->chowns && node->on_overlay && node->mount == share->top_mount;
 
     return mode & (in_image || node->type == S_IFDIR ? ALLPERMS : ACCESSPERMS | S_ISVTX);
 }
