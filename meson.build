@@ -81,7 +81,7 @@ archive = static_library(
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
   + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
   + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
-  + cli_sources + share_sources,
+  + cli_sources + share_sources + tunnel_sources + bridge_sources,
   include_directories: include,
   dependencies: headers,
 )
@@ -115,11 +115,20 @@ endforeach
 
 # These are static, because a jail need not have any libraries. Sanitizers cannot be linked that way.
 plain = ['-fno-sanitize=all']
-ground = static_library('ground', base_sources + wire_sources, include_directories: include, c_args: plain)
-foreach name, sources : {'init': init_sources, 'sudo': 'src/init/sudo_main.c'}
+ground = static_library(
+  'ground',
+  base_sources + wire_sources + init_sources + tunnel_sources + share_sources + bridge_sources
+  + guest_sources + files(
+    'src/jail/mount.c', 'src/jail/plan.c', 'src/jail/seccomp.c', 'src/jail/sighting.c',
+    'src/jail/syscalls.c', 'src/jail/trap.c', 'src/policy/address.c',
+  ),
+  include_directories: include,
+  c_args: plain,
+)
+foreach name, folder : {'init': 'init', 'sudo': 'init', 'agent': 'guest', 'bridge': 'bridge'}
   executable(
     'berm-' + name,
-    sources,
+    'src' / folder / name + '_main.c',
     link_with: ground,
     include_directories: include,
     c_args: plain,

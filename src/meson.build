@@ -6,8 +6,7 @@ base_sources = files(
   'base/process.c', 'base/say.c', 'base/strv.c', 'base/text.c', 'base/units.c',
 )
 wire_sources = files(
-  'wire/guest.c', 'wire/message.c', 'wire/outbox.c', 'wire/proposal.c', 'wire/protocol.c',
-  'wire/transfer.c', 'wire/tunnel.c',
+  'wire/message.c', 'wire/proposal.c', 'wire/protocol.c', 'wire/transfer.c',
 )
 policy_sources = files(
   'policy/address.c', 'policy/alerts.c', 'policy/command.c', 'policy/decide.c', 'policy/egress.c',
@@ -71,7 +70,18 @@ share_sources = files(
   'share/chains.c', 'share/contents.c', 'share/entries.c', 'share/files.c', 'share/listings.c',
   'share/nodes.c', 'share/saved.c', 'share/share.c', 'share/sites.c',
 )
+tunnel_sources = files(
+  'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
+)
+guest_sources = files(
+  'guest/boot.c', 'guest/boot_share.c', 'guest/calls.c', 'guest/entry.c', 'guest/limits.c',
+  'guest/passages.c', 'guest/tracer.c', 'guest/tree.c',
+)
+bridge_sources = files(
+  'bridge/hosted.c', 'bridge/network.c', 'bridge/relay.c', 'bridge/runsc.c',
+)
 tiers_sources = files(
+  'tiers/bundle.c', 'tiers/guest.c', 'tiers/gvisor.c', 'tiers/microvm.c', 'tiers/runsc.c',
   'tiers/tier.c',
 )
 sandbox_sources = files(
@@ -82,14 +92,15 @@ sandbox_sources = files(
   'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
   'sandbox/images.c', 'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c',
   'sandbox/launch.c', 'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c',
-  'sandbox/logins.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
-  'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c',
-  'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c',
-  'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c',
-  'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c',
-  'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c',
-  'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c',
-  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/logins.c', 'sandbox/memory.c', 'sandbox/observe.c', 'sandbox/offshoots.c',
+  'sandbox/outfit.c', 'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c',
+  'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c',
+  'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c',
+  'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c',
+  'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c',
+  'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c',
+  'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c',
+  'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',
@@ -114,6 +125,6 @@ cli_sources = files(
   'cli/undo.c', 'cli/watch.c',
 )
 init_sources = files(
-  'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/main.c',
-  'init/minder.c',
+  'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',
+  'init/serve.c',
 )

@@ -12,6 +12,10 @@
     {                                                                                              \
         "workspace", 0, "DIR", "the workspace, instead of this git work tree or directory"         \
     }
+#define FILES_ONLY                                                                                 \
+    {                                                                                              \
+        "files-only", 0, NULL, "leave out a guest's memory and processes"                          \
+    }
 #define QUIET                                                                                      \
     {                                                                                              \
         "quiet", 'q', NULL, "leave out the summary; warnings and errors still show"                \
@@ -126,18 +130,22 @@ const struct command commands[] = {
      FLAGS({"all", 'a', NULL, "every sandbox that runs, in any workspace"}, QUIET, JSON, WORKSPACE),
      1000},
     {"snapshot", "NAME [LABEL] [FLAGS]", "keep a sandbox's files as they are now",
-     "That is its workspace, its home and its image's root. Processes are frozen meanwhile.",
+     "That is its workspace, its home and its image's root. Processes are frozen meanwhile.\n"
+     "In the microvm and gvisor tiers they are kept too, and go on after a rewind or a fork.",
      "berm snapshot box before-upgrade\nberm snapshot box before-upgrade --delete",
-     FLAGS({"delete", 0, NULL, "remove that snapshot instead"}, QUIET, JSON), 2},
+     FLAGS({"delete", 0, NULL, "remove that snapshot instead"}, FILES_ONLY, QUIET, JSON), 2},
     {"snapshots", "[NAME] [FLAGS]", "list a sandbox's snapshots", NULL, "berm snapshots box",
      FLAGS(JSON, WORKSPACE), 1},
     {"rewind", "NAME LABEL [FLAGS]", "take a sandbox back to a snapshot",
      "It stops the sandbox, and first takes a snapshot of the present.",
-     "berm rewind box before-upgrade", FLAGS(QUIET, JSON), 2},
+     "berm rewind box before-upgrade", FLAGS(FILES_ONLY, QUIET, JSON), 2},
     {"fork", "NAME NEW [FLAGS]", "make a new sandbox with the files and flags of another",
-     "It has none of the other's processes, snapshots or published ports.",
+     "It has none of the other's snapshots or published ports, and its processes only in the\n"
+     "microvm and gvisor tiers.",
      "berm fork box attempt-b\nberm fork box attempt-c --at before-upgrade",
-     FLAGS({"at", 0, "LABEL", "start from this snapshot, instead of the present"}, QUIET, JSON), 2},
+     FLAGS({"at", 0, "LABEL", "start from this snapshot, instead of the present"}, FILES_ONLY,
+           QUIET, JSON),
+     2},
     {"compare", "NAME... [FLAGS]", "print a table of what several sandboxes changed",
      "The check runs in a fork of each, and changes none of them. If all fail it, this exits with 1.",
      "berm compare fix-1 fix-2 fix-3 --check 'make test'",

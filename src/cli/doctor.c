@@ -13,9 +13,11 @@
 #include "jail/jail.h"
 #include "jail/landlock.h"
 #include "limits/cgroup.h"
+#include "machine/machine.h"
 #include "sandbox/control.h"
 #include "sandbox/copy.h"
 #include "sandbox/upkeep.h"
+#include "tiers/tier.h"
 
 /* A check says what it found in `finding->text`, and what to do in its hints. */
 enum health {
@@ -202,6 +204,17 @@ static enum health check_gateway(struct invocation *call, struct error *finding)
     return FOUND(HEALTH_OK, finding, "%s", text_trim(version.data));
 }
 
+static enum health check_tier(struct invocation *call, const struct tier *tier,
+                              struct error *finding)
+{
+    AUTO_FREE char *found = NULL;
+
+    if (tier->probe(call->state.path, &found, finding) < 0)
+        return HEALTH_NOTE;
+    return FOUND(tier == &microvm_tier && machine_is_emulated() ? HEALTH_NOTE : HEALTH_OK, finding,
+                 "%s", found);
+}
+
 static enum health check_policy(struct invocation *call, struct error *finding)
 {
     const struct policy *policy = &call->project.policy;
@@ -244,11 +257,14 @@ int doctor_command(struct invocation *call, struct error *err)
     static const struct {
         const char *name;
         enum health (*run)(struct invocation *, struct error *);
+        const struct tier *tier;
     } checks[] = {
-        {"kernel", check_kernel},     {"namespaces", check_namespaces}, {"jail", check_jail},
-        {"landlock", check_landlock}, {"state", check_state},           {"overlay", check_overlay},
-        {"limits", check_limits},     {"review", check_review},         {"gateway", check_gateway},
-        {"policy", check_policy},
+        {"kernel", check_kernel},       {"namespaces", check_namespaces},
+        {"jail", check_jail},           {"landlock", check_landlock},
+        {"state", check_state},         {"overlay", check_overlay},
+        {"limits", check_limits},       {"review", check_review},
+        {"gateway", check_gateway},     {"policy", check_policy},
+        {"gvisor", NULL, &gvisor_tier}, {"microvm", NULL, &microvm_tier},
     };
     AUTO_JSON *results = json_array();
 
@@ -256,7 +272,8 @@ int doctor_command(struct invocation *call, struct error *err)
         return print_apparmor_profile(err);
     for (size_t i = 0; i < COUNT(checks); i++) {
         struct error finding;
-        enum health health = checks[i].run(call, &finding);
+        enum health health = checks[i].tier ? check_tier(call, checks[i].tier, &finding)
+                                            : checks[i].run(call, &finding);
         AUTO_STRV cure = {0};
 
         for (size_t line = 0; line < ERROR_HINTS && finding.hints[line][0]; line++)

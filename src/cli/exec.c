@@ -19,6 +19,7 @@ static int take_snapshot(void *context, struct error *err)
     TRY(state_override_modes(sandbox->state, err));
     TRY(snapshots_lock(sandbox, err));
     AUTO_FREE char *label = snapshot_next_label(sandbox, SNAPSHOTS_AUTOMATIC);
+    sandbox->files_only = true;
     TRY(snapshot_take(sandbox, label, err));
     stored_record(sandbox, json_pack("{ssss}", "event", "snapshot", "label", label), "%s", label);
     return 0;

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "machine/machine.h"
 
 #define QEMU "qemu-system-x86_64"
 
@@ -67,6 +68,14 @@ int host_check_kvm(const char *flags, const char *device, struct error *err)
     }
     return HINT(err, HOST_ACCEL_VARIABLE
                 "=tcg emulates the CPU instead, which is slow and is no security boundary");
+}
+
+bool machine_has_bare_kvm(void)
+{
+    AUTO_FREE char *flags = cpu_field("flags");
+    struct error ignored;
+
+    return !strstr(flags, "hypervisor") && host_check_kvm(flags, HOST_KVM, &ignored) == 0;
 }
 
 int host_check_accelerator(struct error *err)

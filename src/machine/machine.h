@@ -42,6 +42,9 @@ int machine_probe(char **found, struct error *err);
 /* Whether it would be emulated, which is no security boundary. */
 bool machine_is_emulated(void);
 
+/* Whether KVM can be used, and is not nested in another machine. */
+bool machine_has_bare_kvm(void);
+
 /* The smallest of the few shapes in which commands have that much memory and that many CPUs. */
 struct machine_shape machine_shape_for(uint64_t memory, unsigned cpus);
 

@@ -5,7 +5,7 @@
 const struct key policy_keys[KEY_COUNT] = {
     [KEY_PROFILE] = {"profile", "profile", "NAME", "the defaults to start from: dev or strict",
                      WORDS("dev", "strict"), TYPE_CHOICE},
-    [KEY_TIER] = {"tier", "tier", "NAME", "the kind of boundary; this version has process",
+    [KEY_TIER] = {"tier", "tier", "NAME", "the boundary: process, gvisor, microvm, wasm or js",
                   WORDS("process", "gvisor", "microvm", "wasm", "js"), TYPE_CHOICE},
     [KEY_IMAGE] = {"image", "image", "NAME", "an image to use in place of the host's system",
                    .type = TYPE_WORD},

@@ -49,8 +49,18 @@ static void make_profile(uint64_t profile, const struct policy_layers *layers,
     }
 }
 
+/* A language runtime shares the host's kernel, so it does not stand in for a guest, or the reverse.
+ */
+static bool tier_suffices(uint64_t tier, uint64_t least)
+{
+    return tier == least || least == TIER_PROCESS ||
+           (least == TIER_GVISOR && (tier == TIER_MICROVM || tier == TIER_STRONGEST));
+}
+
 bool policy_is_looser(enum key_id id, uint64_t a, uint64_t b)
 {
+    if (id == KEY_TIER)
+        return !tier_suffices(a, b);
     if (id == KEY_RETAIN)
         return a != 0 && (b == 0 || a < b);
     if (policy_keys[id].type == TYPE_LIMIT)

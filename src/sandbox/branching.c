@@ -212,6 +212,8 @@ int snapshot_fork(struct sandbox *sandbox, const char *label, const char *name, 
     AUTO_FREE char *path = path_join(STATE_SANDBOXES, name);
 
     TRY(sandbox_check_name(name, err));
+    /* Only a lasting one would go on with the processes. */
+    sandbox->files_only |= !lasting;
     if (file_exists(sandbox->state->dir, path))
         return FAIL(err, "there is a sandbox named %s already", name);
     if (fork_from(sandbox, label, path, lasting, err) == 0)

@@ -19,8 +19,8 @@ static int ask_flags(const char *path, struct buf *flags, struct error *err)
 
     /* Some versions list them on the one, and some on the other. */
     TRY(process_start(
-        &(struct program){WORDS(path, "flags"), process_bare_env(), "/", {-1, output, output}}, &pid,
-        err));
+        &(struct program){WORDS(path, "flags"), process_bare_env(), "/", {-1, output, output}},
+        &pid, err));
     process_wait(pid);
     if (lseek(output, 0, SEEK_SET) < 0 || fd_read_all(output, MIB, flags) < 0 ||
         !strstr(buf_text(flags), "-platform"))
@@ -35,8 +35,9 @@ static int read_flags(const char *state, struct runsc *runsc, struct buf *flags,
 
     stat(runsc->path, &st);
     runsc->stamp = text_format("%s %lld %lld\n", runsc->path, (long long)st.st_size,
-                                        (long long)clock_from_timespec(st.st_mtim));
-    if (file_read_beneath(dir, KEPT_FLAGS, MIB, flags) == 0 && text_starts(buf_text(flags), runsc->stamp))
+                               (long long)clock_from_timespec(st.st_mtim));
+    if (file_read_beneath(dir, KEPT_FLAGS, MIB, flags) == 0 &&
+        text_starts(buf_text(flags), runsc->stamp))
         return 0;
     buf_free(flags);
     buf_add_text(flags, runsc->stamp);
@@ -48,7 +49,7 @@ static int read_flags(const char *state, struct runsc *runsc, struct buf *flags,
 /* gVisor's makers advise KVM on bare metal only: nested, it is the slowest. */
 static const char *best_platform(const char *flags)
 {
-    return machine_has_kvm(true) ? "kvm" : strstr(flags, "systrap") ? "systrap" : "ptrace";
+    return machine_has_bare_kvm() ? "kvm" : strstr(flags, "systrap") ? "systrap" : "ptrace";
 }
 
 int runsc_find(const char *state, struct runsc *runsc, struct error *err)

@@ -1,6 +1,7 @@
 #include "tiers/tier.h"
 
 #include "base/text.h"
+#include "machine/machine.h"
 
 int tier_start_jail(const struct tier_launch *launch, const struct jail_cgroup *cgroup,
                     struct jail *jail, struct error *err)
@@ -16,39 +17,62 @@ const struct tier *const tiers[TIER_STRONGEST] = {
     [TIER_MICROVM] = &microvm_tier,
 };
 
-static int check_keys(const struct tier *tier, const char *name, const struct policy *policy,
-                      struct error *err)
+const char *tier_name(const struct tier *tier)
+{
+    size_t number = 0;
+
+    while (tiers[number] != tier)
+        number++;
+    return policy_keys[KEY_TIER].choices[number];
+}
+
+static int check_keys(const struct tier *tier, const struct policy *policy, struct error *err)
 {
     for (enum key_id id = 0; tier->objection && id < KEY_COUNT; id++) {
         const char *why = tier->objection(policy, id);
 
         if (why)
             return FAIL(err, "%s: the %s tier cannot enforce %s: %s", policy->settings[id].origin,
-                        name, policy_keys[id].name, why);
+                        tier_name(tier), policy_keys[id].name, why);
     }
     return 0;
 }
 
-int tier_select(const char *state, const struct policy *policy, const struct tier **tier, struct error *err)
+/* An emulated machine is no boundary, so only a policy that names that tier gets one. */
+static int find_strongest(const char *state, uint64_t *number, struct error *err)
+{
+    AUTO_FREE char *found = NULL;
+    struct error machine;
+    struct error gvisor;
+
+    *number = TIER_MICROVM;
+    error_set(&machine, 0, "an emulated machine is no boundary");
+    if (!machine_is_emulated() && microvm_tier.probe(state, &found, &machine) == 0)
+        return 0;
+    *number = TIER_GVISOR;
+    if (gvisor_tier.probe(state, &found, &gvisor) == 0)
+        return 0;
+    error_set(err, 0,
+              "the strict profile will not share the host's kernel, and no other works here");
+    error_hint(err, "gvisor: %s", gvisor.text);
+    error_hint(err, "microvm: %s", machine.text);
+    error_hint(err, "`berm doctor` says how to get them; to share the kernel after all,");
+    return HINT(err, "pass --tier process or put `tier: process` in your policy");
+}
+
+int tier_select(const char *state, const struct policy *policy, const struct tier **tier,
+                struct error *err)
 {
     const struct setting *asked = &policy->settings[KEY_TIER];
     AUTO_FREE char *found = NULL;
+    uint64_t number = asked->number;
 
-    if (asked->number == TIER_STRONGEST) {
-        error_set(err, 0,
-                  "the strict profile will not share the host's kernel, and this version "
-                  "of berm has only the process tier, which does");
-        return HINT(err,
-                    "to accept that, pass --tier process or put `tier: process` in your policy");
-    }
-    const char *name = policy_keys[KEY_TIER].choices[asked->number];
-    *tier = tiers[asked->number];
-    if (!*tier)
-        return FAIL(err, "%s: this version of berm has no %s tier, and will not use a weaker one",
-                    asked->origin, name);
-    TRY(check_keys(*tier, name, policy, err));
+    if (number == TIER_STRONGEST)
+        TRY(find_strongest(state, &number, err));
+    *tier = tiers[number];
+    TRY(check_keys(*tier, policy, err));
     if ((*tier)->probe && (*tier)->probe(state, &found, err) < 0)
         return WRAP(err, "%s: the %s tier does not work here, and berm will not use a weaker one",
-                    asked->origin, name);
+                    asked->origin, tier_name(*tier));
     return 0;
 }

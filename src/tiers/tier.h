@@ -19,8 +19,8 @@ struct tier_launch {
     struct jail_plan *plan;
     const char *state;     /* the state directory */
     const char *workspace; /* inside as on the host */
-    char *saving;    /* a directory for a guest to be saved in */
-    char *saved;     /* one that it was saved in, to go on from; or NULL */
+    char *saving;          /* a directory for a guest to be saved in */
+    char *saved;           /* one that it was saved in, to go on from; or NULL */
 };
 
 enum tier_kind {
@@ -60,8 +60,11 @@ struct tier {
 extern const struct tier *const tiers[TIER_STRONGEST];
 extern const struct tier process_tier, gvisor_tier, microvm_tier, wasm_tier, js_tier;
 
+const char *tier_name(const struct tier *tier);
+
 /* Finds the tier that the policy asks for, if that can enforce it. It never takes a weaker one. */
-int tier_select(const char *state, const struct policy *policy, const struct tier **tier, struct error *err);
+int tier_select(const char *state, const struct policy *policy, const struct tier **tier,
+                struct error *err);
 
 /* The `start` of a tier whose first process is init itself. */
 int tier_start_jail(const struct tier_launch *launch, const struct jail_cgroup *cgroup,
