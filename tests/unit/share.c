@@ -18,6 +18,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "share/server.h"
 #include "unit.h"
 
 #define ROOT FUSE_ROOT_ID
@@ -452,6 +453,19 @@ TEST(descriptors_do_not_run_out)
     assert_in_range(count_descriptors(), 512, 600);
 }
 
+TEST(a_full_table_takes_no_node_until_one_is_forgotten)
+{
+    share->nodes.bytes = NODES_BYTES_MAX - 1;
+    uint64_t last = create(ROOT, "a", 0644);
+
+    host_write("top/b", "");
+    assert_int_equal(ask(FUSE_LOOKUP, ROOT, NULL, 0, "b"), ENFILE);
+    assert_int_equal(ask(FUSE_MKDIR, ROOT, WITH(fuse_mkdir_in, 0755), "c"), ENFILE);
+    assert_false(file_exists(AT_FDCWD, "top/c"));
+    forget(last, 1);
+    assert_int_not_equal(look(ROOT, "b"), 0);
+}
+
 TEST(a_path_may_be_longer_than_the_hosts_limit)
 {
     char name[NAME_MAX + 1] = "";
@@ -685,6 +699,7 @@ int main(void)
         CASE(a_removed_file_lasts_until_it_is_forgotten),
         CASE(too_much_in_removed_files_stops_a_save),
         CASE(descriptors_do_not_run_out),
+        CASE(a_full_table_takes_no_node_until_one_is_forgotten),
         CASE(a_path_may_be_longer_than_the_hosts_limit),
         CASE(a_listing_goes_on_over_removals_and_in_a_copy),
         CASE(a_damaged_save_is_refused_whole),
