@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import tiers
 from lab import Lab
 from postgres import Cluster, Shop
 from screen import Screen
@@ -15,9 +16,23 @@ def pytest_configure(config):
     os.umask(0o022)
 
 
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("every_tier"):
+        metafunc.parametrize("tier", [
+            pytest.param(name, marks=[] if name == "process" else [pytest.mark.once])
+            for name in marker.args or tiers.TIERS])
+
+
 @pytest.fixture
-def world(tmp_path):
+def tier():
+    return tiers.USUAL
+
+
+@pytest.fixture
+def world(tmp_path, tmp_path_factory, tier):
     made = World(tmp_path)
+    own = tmp_path_factory.getbasetemp()
+    tiers.enter(made, tier, own.parent if "PYTEST_XDIST_WORKER" in os.environ else own)
     yield made
     made.close()
 

@@ -34,7 +34,7 @@ class Screen:
         self.tmux("send-keys", *keys)
 
     def type(self, line, then=None):
-        self.press("-l", line)
+        self.press("-l", self.world.in_tier(line))
         self.press("Enter")
         if then:
             self.wait(then)

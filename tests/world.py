@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import subprocess
 import time
@@ -11,6 +12,7 @@ TOP = Path(__file__).resolve().parent.parent
 BUILD = TOP / os.environ.get("BERM_BUILD", "build")
 BERM = str(BUILD / "berm")
 SANITIZED = "sanitize" in BUILD.name
+EMULATED = "berm: the machine is emulated (BERM_ACCEL=tcg), which is no security boundary\n"
 PATIENCE = int(os.environ.get("BERM_PATIENCE", 60))
 
 
@@ -96,6 +98,7 @@ class World:
         self.started = []
         self.has_lasting = False
         self.entrance = []
+        self.tier = "process"
         self.project.mkdir(parents=True)
         report = f"log_path={top}/sanitizer"
         self.env = {
@@ -130,6 +133,8 @@ class World:
 
     def command(self, argv, cwd=None):
         """With an entrance, everything runs on the lab's laptop."""
+        if self.tier != "process" and list(argv[:2]) in ([BERM, "run"], [BERM, "create"]):
+            argv = [*argv[:2], "--tier", self.tier, *argv[2:]]
         before = self.entrance and [*self.entrance, "env", "-C", cwd or self.project]
         return [str(word) for word in (*before, *argv)]
 
@@ -144,13 +149,19 @@ class World:
         result = subprocess.run(
             self.command(argv, cwd), cwd=cwd or self.project, stderr=subprocess.PIPE,
             env={**self.env, **(env or {})}, **options)
+        if isinstance(result.stderr, str) and self.tier == "microvm":
+            result.stderr = result.stderr.replace(EMULATED, "")
         assert status in (None, result.returncode), (argv, result.stdout, result.stderr)
         return result
 
     def host(self, script, **options):
         """Runs a shell script outside any sandbox, with berm as $BERM."""
         options["env"] = {"BERM": BERM, **options.get("env", {})}
-        return self.execute(["sh", "-ec", script], **options).stdout
+        return self.execute(["sh", "-ec", self.in_tier(script)], **options).stdout
+
+    def in_tier(self, script):
+        flag = "" if self.tier == "process" else f"--tier {self.tier} "
+        return re.sub(r"(\$BERM|\bberm) run ", lambda found: found[0] + flag, script)
 
     def berm(self, *args, **options):
         return self.execute([BERM, *args], **options)

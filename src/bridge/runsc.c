@@ -59,7 +59,8 @@ static int make_namespace(const struct bridge_setup *setup)
     pid_t pid = fork();
     if (pid == 0) {
         close(ours);
-        _exit(unshare(CLONE_NEWUSER) < 0 || write(ends[1], "", 1) < 0 || read(ends[1], &byte, 1) < 0);
+        _exit(unshare(CLONE_NEWUSER) < 0 || write(ends[1], "", 1) < 0 ||
+              read(ends[1], &byte, 1) < 0);
     }
     close(ends[1]);
     TRY(pid);
@@ -138,8 +139,9 @@ static int start(struct bridge *bridge, struct error *err)
     sigaddset(&signals, SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     bridge->ended = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (bridge->ended < 0 || make_pipes(bridge) < 0 || mkdir(BUNDLE, 0755) < 0 ||
-        file_create(AT_FDCWD, BUNDLE "/config.json", text, strlen(text), 0644) < 0 ||
+    AUTO_FD bundle = mkdir(BUNDLE, 0755) < 0 ? -1 : dir_open(BUNDLE);
+    if (bridge->ended < 0 || make_pipes(bridge) < 0 || bundle < 0 ||
+        file_create(bundle, "config.json", text, strlen(text), 0644) < 0 ||
         (runsc.namespace = make_namespace(&bridge->setup)) < 0)
         return FAIL_ERRNO(err, "cannot make a place for runsc");
     return launch(bridge, bridge->setup.restores ? BRIDGE_SAVED : NULL, err);
