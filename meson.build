@@ -160,7 +160,7 @@ foreach page : scdoc.found() ? ['berm.1', 'berm.yaml.5'] : []
 endforeach
 
 if get_option('tests')
-  foreach unit : ['base', 'jail', 'policy', 'wire', 'workspace']
+  foreach unit : ['base', 'jail', 'machine', 'policy', 'wire', 'workspace']
     executable('unit-' + unit, 'tests/unit' / unit + '.c', dependencies: [berm, dependency('cmocka')])
   endforeach
 endif

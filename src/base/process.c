@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -192,6 +193,33 @@ int process_in_child(int (*work)(void *, struct error *), void *context, struct 
     if (status != 0 && pread(report, err, sizeof(*err), 0) != sizeof(*err))
         return FAIL(err, "a part of berm ended with status %d", status);
     return status == 0 ? 0 : -1;
+}
+
+/* A process has one id for each pid namespace that it is in, and every sandbox adds one. */
+static size_t namespace_depth(const char *process)
+{
+    AUTO_FREE char *path = text_format("/proc/%s/status", process);
+    AUTO_BUF status = {0};
+    size_t depth = 0;
+
+    file_read(AT_FDCWD, path, 64 * KIB, &status);
+    for (const char *at = strstr(buf_text(&status), "\nNSpid:"); at && *++at && *at != '\n';)
+        depth += *at == '\t';
+    return depth;
+}
+
+bool process_peer_is_trusted(int socket)
+{
+    static size_t own_depth;
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return false;
+    AUTO_FREE char *pid = text_format("%d", peer.pid);
+    size_t depth = namespace_depth(pid);
+    own_depth = own_depth ? own_depth : namespace_depth("self");
+    return peer.uid == geteuid() && depth > 0 && depth == own_depth;
 }
 
 void process_shed_memory(void)

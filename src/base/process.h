@@ -54,6 +54,9 @@ int process_in_child(int (*work)(void *, struct error *), void *context, struct 
 /* Forks a child that nobody waits for and that has no terminal. Returns true in the child. */
 bool process_detach(const int *keep, size_t count);
 
+/* False if the other end of a unix socket is another user, or is inside any sandbox. */
+bool process_peer_is_trusted(int socket);
+
 /* Lets go of the pages that only starting up needed. Those still in use come back by themselves. */
 void process_shed_memory(void);
 

@@ -54,6 +54,7 @@ static int plan_jail(const struct instance *instance, uint64_t tmp_size, struct 
     *plan = (struct jail_plan){.uid = geteuid(),
                                .gid = getegid(),
                                .max_tasks = MONITOR_THREADS + instance->shape.cpus,
+                               .max_file_size = instance->shape.memory,
                                .max_data = MONITOR_MEMORY + instance->shape.memory};
     TRY(process_find_helper("berm-init", &plan->init, err));
     jail_plan_system(plan, MONITOR_TMP + tmp_size, true);
@@ -109,7 +110,7 @@ static int provide_memory(struct instance *instance, const char *path, int snaps
 
     instance->memory.source = file;
     if (file < 0 || (own && ftruncate(file, (off_t)len) < 0) ||
-        (own && snapshot >= 0 && (file_copy_range(snapshot, 0, file, 0, len) < 0)))
+        (own && snapshot >= 0 && file_copy_range(snapshot, 0, file, 0, len) < 0))
         return FAIL_ERRNO(err, "cannot provide the guest's memory");
     return 0;
 }

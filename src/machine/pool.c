@@ -8,6 +8,7 @@
 
 #include "base/dir.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "machine/errand.h"
@@ -48,21 +49,6 @@ static struct sockaddr_un address_of(int dir, const char *name)
     return address;
 }
 
-/* Every sandbox has a pid namespace of its own. A process of another user cannot be examined. */
-static bool peer_is_ours(int channel)
-{
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-    struct stat theirs;
-    struct stat ours;
-
-    if (getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 || peer.uid != geteuid())
-        return false;
-    AUTO_FREE char *path = text_format("/proc/%d/ns/pid", peer.pid);
-    return stat(path, &theirs) == 0 && stat("/proc/self/ns/pid", &ours) == 0 &&
-           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
-}
-
 bool pool_take(const char *state, const char *key, unsigned size, struct machine *machine)
 {
     AUTO_FD dir = size > 0 ? open_pool(state) : -1;
@@ -74,7 +60,8 @@ bool pool_take(const char *state, const char *key, unsigned size, struct machine
 
         if (message_set_patience(channel, PATIENCE_SECONDS) == 0 &&
             connect(channel, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-            peer_is_ours(channel) && errand_await(channel, machine, &(struct error){0}) == 0) {
+            process_peer_is_trusted(channel) &&
+            errand_await(channel, machine, &(struct error){0}) == 0) {
             message_set_patience(channel, 0);
             return true;
         }
@@ -142,7 +129,7 @@ int pool_accept(const struct pool_place *place)
 {
     AUTO_FD client = accept4(place->listener, NULL, NULL, SOCK_CLOEXEC);
 
-    return client >= 0 && peer_is_ours(client) ? fd_take(&client) : -1;
+    return client >= 0 && process_peer_is_trusted(client) ? fd_take(&client) : -1;
 }
 
 void pool_leave(struct pool_place *place)

@@ -1,4 +1,3 @@
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "base/file.h"
@@ -11,6 +10,7 @@
 #include "machine/shim.h"
 #include "machine/snapshot.h"
 #include "wire/machine.h"
+#include "wire/message.h"
 
 #define SHIM_INSIDE "/berm/memory.so"
 
@@ -60,7 +60,8 @@ static int describe(const struct monitor_setup *setup, struct jail_plan *plan, s
     strv_add(argv, "-m");
     strv_printf(argv, "%lluM", mebibytes);
     strv_add(argv, "-object");
-    strv_printf(argv, "memory-backend-memfd,id=ram,share=on,size=%lluM", mebibytes);
+    strv_printf(argv, "memory-backend-file,id=ram,share=on,mem-path=" SHIM_STAND_IN ",size=%lluM",
+                mebibytes);
     strv_add_words(argv, setup->kernel ? WORDS("-kernel", setup->kernel, "-initrd",
                                                setup->initramfs, "-append", setup->options)
                                        : WORDS("-incoming", "defer"));
@@ -94,16 +95,23 @@ static int set_running(struct monitor_link *link, bool running, struct error *er
     return qmp_call(link, running ? "cont" : "stop", NULL, NULL, err);
 }
 
-static int begin_migration(struct monitor_link *link, const char *command, int fd,
-                           struct error *err)
+/* Returns the near end of a socket. QEMU never holds a file of the host's, which it could fill. */
+static int begin_migration(struct monitor_link *link, const char *command, struct error *err)
 {
-    TRY(qmp_give(link, "devices", fd, err));
-    return qmp_call(link, command, json_pack("{s:s}", "uri", "fd:devices"), NULL, err);
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return FAIL_ERRNO(err, "cannot make a socket for the machine's devices");
+    AUTO_FD ours = ends[0];
+    AUTO_FD theirs = ends[1];
+    TRY(qmp_give(link, "devices", theirs, err));
+    TRY(qmp_call(link, command, json_pack("{s:s}", "uri", "fd:devices"), NULL, err));
+    return fd_take(&ours);
 }
 
 static int await_migration(struct monitor_link *link, struct error *err)
 {
-    int64_t deadline = clock_steady() + QMP_PATIENCE_SECONDS * NS_PER_SECOND;
+    int64_t deadline = qmp_deadline();
 
     for (; clock_steady() < deadline; usleep(500)) {
         AUTO_JSON *progress = NULL;
@@ -119,31 +127,25 @@ static int await_migration(struct monitor_link *link, struct error *err)
     return FAIL(err, "QEMU did not finish within %d seconds", QMP_PATIENCE_SECONDS);
 }
 
-/* Through a socket, so that QEMU never holds a file of the host's that it could fill. */
 static int save_devices(struct monitor_link *link, struct buf *devices, struct error *err)
 {
-    int64_t deadline = clock_steady() + QMP_PATIENCE_SECONDS * NS_PER_SECOND;
-    int ends[2];
+    int64_t deadline = qmp_deadline();
+    AUTO_FD stream = begin_migration(link, "migrate", err);
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return FAIL_ERRNO(err, "cannot make a socket for the machine's devices");
-    AUTO_FD ours = ends[0];
-    AUTO_FD theirs = ends[1];
-    TRY(begin_migration(link, "migrate", theirs, err));
-    fd_close(&theirs);
+    TRY(stream);
     for (int got = 1; got > 0;)
-        TRY(got = qmp_read(ours, devices, SNAPSHOT_DEVICES_MAX, deadline, err));
+        TRY(got = qmp_read(stream, devices, SNAPSHOT_DEVICES_MAX, deadline, err));
     return await_migration(link, err);
 }
 
 static int load_devices(struct monitor_link *link, const struct buf *devices, struct error *err)
 {
-    AUTO_FD copy = memfd_create("devices", MFD_CLOEXEC);
+    AUTO_FD stream = begin_migration(link, "migrate-incoming", err);
 
-    if (copy < 0 || fd_write_all(copy, devices->data, devices->len) < 0 ||
-        lseek(copy, 0, SEEK_SET) < 0)
-        return FAIL_ERRNO(err, "cannot copy the machine's devices");
-    TRY(begin_migration(link, "migrate-incoming", copy, err));
+    TRY(stream);
+    if (message_set_patience(stream, QMP_PATIENCE_SECONDS) < 0 ||
+        fd_write_all(stream, devices->data, devices->len) < 0)
+        return FAIL_ERRNO(err, "QEMU did not take the machine's devices");
     return await_migration(link, err);
 }
 

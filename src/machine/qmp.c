@@ -11,7 +11,7 @@
 #define LINE_MAX_LEN (256 * KIB)
 #define CHUNK ((size_t)64 << 10)
 
-static int64_t new_deadline(void)
+int64_t qmp_deadline(void)
 {
     return clock_steady() + QMP_PATIENCE_SECONDS * NS_PER_SECOND;
 }
@@ -68,7 +68,7 @@ static int send_line(int socket, const struct buf *line, int fd)
 static int await_result(struct monitor_link *link, const char *command, json_t **result,
                         struct error *err)
 {
-    for (int64_t deadline = new_deadline();;) {
+    for (int64_t deadline = qmp_deadline();;) {
         AUTO_JSON *answer = NULL;
         const char *complaint = "no reason given";
 
@@ -121,7 +121,7 @@ int qmp_greet(struct monitor_link *link, struct error *err)
     int major;
     int minor;
 
-    TRY(receive(link, new_deadline(), &greeting, err));
+    TRY(receive(link, qmp_deadline(), &greeting, err));
     if (json_unpack(greeting, "{s:{s:{s:{s:i, s:i}}}}", "QMP", "version", "qemu", "major", &major,
                     "minor", &minor) < 0)
         return FAIL(err, "QEMU's greeting is malformed");

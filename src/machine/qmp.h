@@ -6,7 +6,10 @@
 
 #define QMP_PATIENCE_SECONDS 20
 
-/* Reads more from `fd` into `out`. Returns 0 at its end. `deadline` is on the steady clock. */
+/* For what begins now. */
+int64_t qmp_deadline(void);
+
+/* Reads more from `fd` into `out`. Returns 0 at its end. */
 int qmp_read(int fd, struct buf *out, size_t limit, int64_t deadline, struct error *err);
 
 /* Takes its greeting, and notes its release. */

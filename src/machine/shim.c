@@ -3,7 +3,7 @@
  * machine. QEMU's own memory-backend-file falls short in three ways:
  *
  *   - Before 8.2 it opens the file for writing, so one broken QEMU could poison every later guest.
- *   - It leaves memory out of a save only if it believes the memory to be shared.
+ *   - It leaves memory out of a save only if it believes it to be a shared file with a name.
  *   - It maps the holes too, where each page that the guest touches then costs two.
  *
  * No boundary rests on this: the file is on a read-only mount.
@@ -33,11 +33,10 @@ static void *real_mmap(void *address, size_t len, int protection, int flags, int
 static bool is_stand_in(int fd)
 {
     char name[32];
-    char target[sizeof(SHIM_STAND_IN) - 1];
+    char target[sizeof(SHIM_STAND_IN) + 1] = "";
 
     snprintf(name, sizeof(name), "/proc/self/fd/%d", fd);
-    return readlink(name, target, sizeof(target)) == sizeof(target) &&
-           memcmp(target, SHIM_STAND_IN, sizeof(target)) == 0;
+    return readlink(name, target, sizeof(target) - 1) > 0 && strcmp(target, SHIM_STAND_IN) == 0;
 }
 
 static bool map_private(char *address, size_t len, int fd, size_t offset)

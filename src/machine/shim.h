@@ -4,5 +4,5 @@
 /* Names the file that is to be the guest's memory. */
 #define SHIM_VARIABLE "BERM_MEMORY"
 
-/* The monitor's stand-in for that is a file in memory, with this name. */
-#define SHIM_STAND_IN "/memfd:memory-backend-memfd"
+/* The monitor's own idea of that memory, which stays one hole. */
+#define SHIM_STAND_IN "/tmp/stand-in"
