@@ -227,17 +227,22 @@ int instance_set_running(struct instance *instance, bool running, struct error *
     if (running != instance->running)
         TRY(instance->monitor->set_running(&instance->link, running, err));
     instance->running = running;
+    if (running)
+        buf_free(&instance->devices);
     return 0;
 }
 
 static int write_snapshot(struct instance *instance, int file, struct error *err)
 {
-    AUTO_BUF devices = {0};
+    struct buf *devices = &instance->devices;
 
-    TRY(instance->monitor->save_devices(&instance->link, &devices, err));
+    if (devices->len == 0 && instance->monitor->save_devices(&instance->link, devices, err) < 0) {
+        buf_free(devices);
+        return -1;
+    }
     TRY(guest_memory_save(&instance->memory, file, err));
     return snapshot_finish(file, instance->link.release, instance->shape, instance->emulated,
-                           &devices, err);
+                           devices, err);
 }
 
 int instance_save(struct instance *instance, int file, struct error *err)
@@ -263,6 +268,7 @@ void instance_end(struct instance *instance)
     jail_end(&instance->jail);
     fd_close(&instance->link.socket);
     buf_free(&instance->link.unread);
+    buf_free(&instance->devices);
     fd_close(&instance->memory.process);
     fd_close(&instance->memory.source);
     fd_close(&instance->tunnel);

@@ -13,6 +13,7 @@ struct instance {
     struct monitor_link link;
     struct jail jail; /* its channel becomes readable when the monitor ends */
     struct guest_memory memory;
+    struct buf devices; /* if saved since it last ran, as a monitor does that only once */
     int tunnel, files;
 };
 

@@ -6,6 +6,9 @@
  *
  * berm-machine holds one machine, and ends it when its channel closes. A machine is the same for
  * every sandbox until its agent is greeted, so it can be restored or started ahead of time.
+ *
+ * These functions obey BERM_ACCEL (kvm or tcg), BERM_KERNEL (an unpacked kernel package), BERM_POOL
+ * (how many spares) and BERM_BOOT (cold, for benchmarks). `state` is an absolute path.
  */
 #pragma once
 
