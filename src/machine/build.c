@@ -95,9 +95,8 @@ static int build_in_turn(const char *state, struct machine_shape shape, int cach
     }
     if (!entry.key)
         return FAIL(err, "the kernel that was fetched has gone");
-    say("preparing a virtual machine (Linux %s, %s, %u CPU%s); later ones start from its snapshot",
-        entry.kernel.release, units_format_exactly(UNIT_BYTES, shape.memory).text, shape.cpus,
-        text_plural(shape.cpus));
+    say("preparing a virtual machine (Linux %s, %uM, %u CPU%s); later ones start from its snapshot",
+        entry.kernel.release, (unsigned)(shape.memory / MIB), shape.cpus, text_plural(shape.cpus));
     AUTO_FD dir = new_partial(cache, err);
     TRY(dir);
     TRY(write_boot_files(&entry, dir, err));

@@ -45,10 +45,9 @@ int snapshot_check_fit(const struct snapshot_header *header, struct machine_shap
     uint8_t cpu[SNAPSHOT_DIGEST_LEN];
 
     if (header->memory != shape.memory || header->cpus != shape.cpus)
-        return FAIL(err, "the machine was saved with %s of memory and %u CPU%s, not %s and %u",
-                    units_format_exactly(UNIT_BYTES, header->memory).text, header->cpus,
-                    text_plural(header->cpus), units_format_exactly(UNIT_BYTES, shape.memory).text,
-                    shape.cpus);
+        return FAIL(err, "the machine was saved with %uM of memory and %u CPU%s, not %uM and %u",
+                    (unsigned)(header->memory / MIB), header->cpus, text_plural(header->cpus),
+                    (unsigned)(shape.memory / MIB), shape.cpus);
     if (header->emulated != emulated)
         return FAIL(err, "the machine was saved with " HOST_ACCEL_VARIABLE "=%s, and needs that",
                     header->emulated ? "tcg" : "kvm");
