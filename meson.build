@@ -169,7 +169,7 @@ foreach page : scdoc.found() ? ['berm.1', 'berm.yaml.5'] : []
 endforeach
 
 if get_option('tests')
-  foreach unit : ['base', 'jail', 'policy', 'share', 'wire', 'workspace']
+  foreach unit : ['base', 'jail', 'machine', 'policy', 'share', 'wire', 'workspace']
     executable('unit-' + unit, 'tests/unit' / unit + '.c', dependencies: [berm, dependency('cmocka')])
   endforeach
 endif
