@@ -347,6 +347,8 @@ static int add_proc(struct builder *builder, struct error *err)
     /* For root, the mode bits are all that guard the kernel's settings. */
     unsigned attributes = MOUNT_SAFE | MOUNT_ATTR_NOEXEC | (is_root ? MOUNT_ATTR_RDONLY : 0);
 
+    /* Node lets a module follow a link to /proc/self, where it could write the runtime's memory. */
+    attributes |= builder->plan->narrow ? MOUNT_ATTR_RDONLY : 0;
     if (attach(builder, mount_new("proc", NULL, attributes, NULL), "/proc", err) < 0)
         return err->code != EPERM
                    ? -1

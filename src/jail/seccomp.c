@@ -4,6 +4,7 @@
 #include <linux/audit.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -74,6 +75,17 @@ static void emit_argument_test(struct filter *filter, size_t argument, int test,
     emit_return(filter, on_match);
 }
 
+/* The second form is how init starts the runtime. */
+static void emit_thread_test(struct filter *filter, uint32_t allowed, uint32_t refused)
+{
+    emit_load(filter, offsetof(struct seccomp_data, args));
+    emit(filter, BPF_JMP | BPF_JSET | BPF_K, NAMESPACE_FLAGS, 2, 0);
+    emit(filter, BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 2, 0);
+    emit(filter, BPF_JMP | BPF_JEQ | BPF_K, CLONE_VM | CLONE_VFORK | SIGCHLD, 1, 0);
+    emit_return(filter, refused);
+    emit_return(filter, allowed);
+}
+
 static void emit_verdict(const struct compiler *compiler, enum verdict verdict)
 {
     static const uint32_t namespaces[] = {NAMESPACE_FLAGS};
@@ -100,6 +112,8 @@ static void emit_verdict(const struct compiler *compiler, enum verdict verdict)
 
     if (verdict == VERDICT_NAMESPACE)
         emit_argument_test(filter, 0, BPF_JSET, namespaces, COUNT(namespaces), refused, allowed);
+    else if (verdict == VERDICT_THREAD)
+        emit_thread_test(filter, allowed, refused);
     else if (verdict == VERDICT_IOCTL)
         emit_argument_test(filter, 1, BPF_JEQ, typing, COUNT(typing), refused, allowed);
     else if (verdict == VERDICT_SOCKET)
@@ -156,7 +170,7 @@ static bool is_observed(enum observation observation, uint32_t number)
 
 static enum verdict verdict_for(const struct jail_plan *plan, bool traps, uint32_t number)
 {
-    enum verdict verdict = syscall_verdicts[number];
+    enum verdict verdict = plan->narrow ? syscall_narrow_verdict(number) : syscall_verdicts[number];
 
     if ((plan->nesting && (verdict == VERDICT_NESTING || verdict == VERDICT_NAMESPACE)) ||
         (!(traps && plan->trap_renames) && verdict == VERDICT_TRAP) ||

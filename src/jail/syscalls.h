@@ -11,6 +11,7 @@ enum verdict {
     VERDICT_REFUSE,    /* EPERM */
     VERDICT_NESTING,   /* allowed only with `nesting` */
     VERDICT_NAMESPACE, /* clone and unshare: their namespace flags need `nesting` */
+    VERDICT_THREAD,    /* clone, for a thread or for init's command */
     VERDICT_IOCTL,     /* all but those that type into a terminal */
     VERDICT_SOCKET,    /* unix, internet and netlink sockets only */
     VERDICT_INTERNET,  /* the same without unix sockets */
@@ -25,6 +26,9 @@ enum verdict {
 #define SYSCALL_NUMBERS 512
 
 extern const unsigned char syscall_verdicts[SYSCALL_NUMBERS];
+
+/* The same where the plan is `narrow`. It allows nothing that the table does not. */
+enum verdict syscall_narrow_verdict(uint32_t number);
 
 /* "" for one that is not listed. */
 #define SYSCALL_NAME_SIZE 24

@@ -74,6 +74,26 @@ TEST(observing_never_lets_a_call_through_that_the_plain_filter_refuses)
     }
 }
 
+TEST(a_narrow_filter_allows_nothing_that_the_usual_one_refuses)
+{
+    static const uint64_t arguments[] = {0, 1, 17, 40, 0x4111, 0x5412, 0x10000, 0x10010000};
+    struct filter usual = {0};
+    struct filter narrow = {0};
+
+    seccomp_compile(&(struct jail_plan){0}, false, &usual);
+    seccomp_compile(&(struct jail_plan){.narrow = true}, false, &narrow);
+    for (size_t i = 0; i < SYSCALL_NUMBERS * COUNT(arguments); i++) {
+        uint64_t argument = arguments[i % COUNT(arguments)];
+        struct seccomp_data call = {
+            (int)(i / COUNT(arguments)), usual.items[1].k, 0, {argument, argument}};
+
+        if (seccomp_evaluate(&usual, &call) != SECCOMP_RET_ALLOW)
+            assert_int_not_equal(seccomp_evaluate(&narrow, &call), SECCOMP_RET_ALLOW);
+    }
+    free(usual.items);
+    free(narrow.items);
+}
+
 TEST(ubuntus_apparmor_rule_is_named_with_its_cure)
 {
     AUTO_FREE char *proc = path_join(getenv("TMPDIR"), "proc");
@@ -96,6 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_filter_gives_every_call_the_verdict_of_the_table),
         cmocka_unit_test(observing_never_lets_a_call_through_that_the_plain_filter_refuses),
+        cmocka_unit_test(a_narrow_filter_allows_nothing_that_the_usual_one_refuses),
         cmocka_unit_test(ubuntus_apparmor_rule_is_named_with_its_cure),
     };
 
