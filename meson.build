@@ -75,6 +75,7 @@ helper_dir = 'libexec/berm'
 
 subdir('src')
 subdir('presets')
+subdir('runtimes')
 
 archive = static_library(
   'berm',

@@ -60,7 +60,7 @@ sqlite_sources = files(
   'sqlite/schema.c', 'sqlite/script.c', 'sqlite/values.c',
 )
 tiers_sources = files(
-  'tiers/tier.c',
+  'tiers/js.c', 'tiers/script.c', 'tiers/tier.c', 'tiers/wasm.c',
 )
 sandbox_sources = files(
   'sandbox/announce.c', 'sandbox/approvals.c', 'sandbox/attach.c', 'sandbox/blocked.c',
@@ -70,14 +70,14 @@ sandbox_sources = files(
   'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c', 'sandbox/images.c',
   'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c',
   'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c',
-  'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c', 'sandbox/oversight.c',
-  'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c', 'sandbox/record.c',
-  'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c',
-  'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c',
-  'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c',
-  'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',
-  'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c', 'sandbox/upkeep.c',
-  'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
+  'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c',
+  'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c',
+  'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c',
+  'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c',
+  'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c',
+  'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c',
+  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',

@@ -10,6 +10,7 @@
 #include "review/databases.h"
 #include "sandbox/attach.h"
 #include "sandbox/snapshots.h"
+#include "tiers/script.h"
 #include "workspace/patch.h"
 
 struct row {
@@ -58,6 +59,7 @@ static int run_in(const struct invocation *call, struct sandbox *trial, struct r
     AUTO_SESSION session = SESSION_INIT;
 
     TRY(stored_load_policy(call, trial, &project, err));
+    TRY(script_refuse_commands(&project.policy, "a check", err));
     strv_free(&trial->command);
     strv_add_words(&trial->command, WORDS("/bin/sh", "-c", cli_value(call, "check")));
     TRY(launch_start(

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/implementations.h"
 #include "cli/stored.h"
+#include "tiers/script.h"
 
 /* Of a `create` that was killed at its very start. Its supervisor is about to end. */
 static bool is_leftover(struct sandbox *other)
@@ -66,6 +67,7 @@ int create_command(struct invocation *call, struct error *err)
     TRY(cli_recover(call, err));
     TRY(cli_load_policy(call, false, err));
     project_report_policy(&call->project);
+    TRY(script_refuse_commands(&call->project.policy, "`create`", err));
     TRY(create(call, &sandbox, err));
     AUTO_JSON *report = json_pack("{ssss}", "name", sandbox.name, "state", "running");
     if (cli_has(call, "json"))

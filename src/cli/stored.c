@@ -9,6 +9,7 @@
 #include "sandbox/record.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/upkeep.h"
+#include "tiers/script.h"
 
 int stored_open(struct invocation *call, size_t words, struct sandbox *sandbox, struct error *err)
 {
@@ -118,6 +119,7 @@ static int start_again(const struct invocation *call, struct sandbox *sandbox,
         return 0;
     TRY(stored_load_policy(call, sandbox, &project, err));
     project_report_policy(&project);
+    TRY(script_refuse_commands(&project.policy, "`exec` and `cp`", err));
     struct launch launch = {
         .sandbox = sandbox, .project = &project, .dir = sandbox->workspace, .lasting = true};
     return launch_start(&launch, creator, err) < 0 ? WRAP(err, "cannot start %s", sandbox->name)

@@ -250,13 +250,24 @@ static int apply_ceiling(struct policy *policy, const struct policy_layers *laye
     return 0;
 }
 
-static int merge_over_profile(const struct policy_layers *layers, uint64_t profile,
+/* These lie under every file, so that an untrusted one can only lower them. */
+static void limit_scripts(struct policy_layer *defaults)
+{
+    defaults->settings[KEY_TIME].number = 60000;
+    defaults->settings[KEY_MEMORY].number = 512 * MIB;
+    text_replace(&defaults->settings[KEY_TIME].origin, "the tier's default");
+    text_replace(&defaults->settings[KEY_MEMORY].origin, "the tier's default");
+}
+
+static int merge_over_profile(const struct policy_layers *layers, uint64_t profile, bool script,
                               struct policy *policy, struct error *err)
 {
     AUTO_LAYER defaults = {0};
 
     policy_free(policy);
     make_profile(profile, layers, &defaults);
+    if (script && profile == PROFILE_DEV)
+        limit_scripts(&defaults);
     TRY(lay_over(policy, &defaults, true, err));
     if (profile == PROFILE_DEV)
         memset(policy->chosen, 0, sizeof(policy->chosen));
@@ -278,9 +289,13 @@ static int merge_over_profile(const struct policy_layers *layers, uint64_t profi
 int policy_merge(const struct policy_layers *layers, struct policy *policy, struct error *err)
 {
     /* Any layer can choose the profile, and yet its values lie under them all. */
-    TRY(merge_over_profile(layers, PROFILE_DEV, policy, err));
+    TRY(merge_over_profile(layers, PROFILE_DEV, false, policy, err));
     uint64_t profile = policy_number(policy, KEY_PROFILE);
-    return profile == PROFILE_DEV ? 0 : merge_over_profile(layers, profile, policy, err);
+    uint64_t tier = policy_number(policy, KEY_TIER);
+    bool script = tier == TIER_WASM || tier == TIER_JS;
+    return profile == PROFILE_DEV && !script
+               ? 0
+               : merge_over_profile(layers, profile, script, policy, err);
 }
 
 void policy_layers_free(struct policy_layers *layers)

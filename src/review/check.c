@@ -9,6 +9,7 @@
 #include "sandbox/attach.h"
 #include "sandbox/control.h"
 #include "sandbox/outfit.h"
+#include "tiers/script.h"
 
 /* The same steps, from what the trial sandbox sees: that lacks hidden files, for one. */
 static int copy_steps(const struct transition *planned, int view, struct transition *trial,
@@ -78,6 +79,7 @@ int apply_check(struct review *review, const struct apply_options *options,
     const char *dir = reviewed->workspace;
 
     TRY(review_load_policy(reviewed, &project, err));
+    TRY(script_refuse_commands(&project.policy, "a check", err));
     TRY(sandbox_create(reviewed->state, NULL, reviewed->workspace, &trial, err));
     strv_add_words(&trial.command, WORDS("/bin/sh", "-c", command));
     strv_merge(&trial.secrecy.patterns, &reviewed->secrecy.patterns);

@@ -79,7 +79,7 @@ static void add_image(const struct layout *layout, struct strv *env)
             strv_set_variable(env, entry);
 }
 
-void environment_make(const struct layout *layout, const char *dir, struct strv *env)
+static void add_for_commands(const struct layout *layout, struct strv *env)
 {
     const struct policy *policy = &layout->project->policy;
     bool strict = policy_number(policy, KEY_PROFILE) == PROFILE_STRICT;
@@ -97,6 +97,16 @@ void environment_make(const struct layout *layout, const char *dir, struct strv 
         set(env, "PATH", "/usr/local/bin:/usr/bin:/bin");
     if (!layout->image)
         set(env, "HOME", layout->inner_home);
+}
+
+void environment_make(const struct layout *layout, const char *dir, struct strv *env)
+{
+    const struct policy *policy = &layout->project->policy;
+
+    if (layout->tier->kind == TIER_KIND_SCRIPT)
+        pass(strv_words(policy_list(policy, KEY_ENV_PASS)), env);
+    else
+        add_for_commands(layout, env);
     set(env, "PWD", dir);
     set(env, "BERM_SANDBOX", layout->sandbox->name);
     STRV_EACH (entry, policy_list(policy, KEY_ENV_SET))

@@ -286,6 +286,7 @@ static int start(struct launcher *launcher, struct session *session, struct erro
         TRY(tier_select(&launch->project->policy, &launcher->task.tier, err));
     launcher->task.terms = (struct tier_launch){&launch->project->policy, &launcher->layout.plan,
                                                 sandbox->state->path, sandbox->workspace};
+    launcher->task.terms.script = &launcher->layout.script;
     TRY(take_locks(sandbox, err));
     TRY(look_at_workspace(launcher, err));
     TRY(make_dirs(launcher, err));

@@ -77,7 +77,7 @@ static void add_account(struct layout *layout)
                layout->home);
 }
 
-static void adopt_foreign(struct layout *layout)
+void layout_adopt_foreign(struct layout *layout)
 {
     const struct sandbox *sandbox = layout->sandbox;
 
@@ -129,7 +129,7 @@ static void set_options(struct layout *layout)
                  "guard files; `landlock: best-effort` in your policy accepts that");
 }
 
-int layout_make(struct layout *layout, struct error *err)
+static int make_whole(struct layout *layout, struct error *err)
 {
     const struct sandbox *sandbox = layout->sandbox;
     const struct policy *policy = &layout->project->policy;
@@ -138,12 +138,9 @@ int layout_make(struct layout *layout, struct error *err)
     uint64_t half_of_host = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
     uint64_t tmp_size = strict ? STRICT_TMP_SIZE : half_of_host;
 
-    set_options(layout);
-    TRY(process_find_helper("berm-init", &layout->plan.init, err));
     if (layout->image)
         TRY(layout_add_image(layout, err));
     jail_plan_system(&layout->plan, memory ? LESSER(memory, tmp_size) : tmp_size, strict);
-    find_home(layout);
     TRY(layout_add_home(layout, err));
     outfit_mask_git_settings(layout);
     if (!layout->image)
@@ -152,7 +149,7 @@ int layout_make(struct layout *layout, struct error *err)
     TRY(layout_add_branch(layout, sandbox->workspace, LAYER_WORKSPACE, err));
     if (sandbox->git_dir)
         TRY(layout_add_branch(layout, sandbox->git_dir, LAYER_GIT, err));
-    adopt_foreign(layout);
+    layout_adopt_foreign(layout);
     if (!strict && !layout->image)
         layout_add_toolchains(layout);
     check_alternates(layout);
@@ -163,7 +160,16 @@ int layout_make(struct layout *layout, struct error *err)
     TRY(layout_hide_by_policy(layout, err));
     TRY(layout_guard_berm(layout, err));
     TRY(layout_hide_secrets(layout, err));
-    TRY(layout_add_caches(layout, err));
+    return layout_add_caches(layout, err);
+}
+
+int layout_make(struct layout *layout, struct error *err)
+{
+    set_options(layout);
+    TRY(process_find_helper("berm-init", &layout->plan.init, err));
+    find_home(layout);
+    TRY(layout->tier->kind == TIER_KIND_SCRIPT ? layout_make_narrow(layout, err)
+                                               : make_whole(layout, err));
     jail_plan_finish(&layout->plan);
     return layout->direct.count > 0
                ? state_note_written(layout->sandbox->state, &layout->direct, err)
@@ -180,4 +186,5 @@ void layout_free(struct layout *layout)
     strv_free(&layout->granted);
     strv_free(&layout->obeyed);
     strv_free(&layout->warnings);
+    script_free(&layout->script);
 }

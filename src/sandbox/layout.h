@@ -5,7 +5,7 @@
 #include "sandbox/images.h"
 #include "sandbox/project.h"
 #include "sandbox/sandbox.h"
-#include "tiers/tier.h"
+#include "tiers/script.h"
 #include "workspace/survey.h"
 
 struct layout {
@@ -27,6 +27,7 @@ struct layout {
     struct strv granted;  /* what `read` and `write` name, free of links */
     struct strv obeyed;   /* more files that the host runs or trusts for this sandbox */
     struct strv warnings;
+    struct script script; /* for a TIER_KIND_SCRIPT */
 };
 
 /* Fills in the rest from the first group of fields, and notes in the sandbox what it hides. */
@@ -34,6 +35,7 @@ int layout_make(struct layout *layout, struct error *err);
 void layout_free(struct layout *layout);
 
 /* The parts of layout_make. */
+int layout_make_narrow(struct layout *layout, struct error *err);
 int layout_add_image(struct layout *layout, struct error *err);
 int layout_add_home(struct layout *layout, struct error *err);
 int layout_add_branch(struct layout *layout, const char *target, const char *part,
@@ -41,6 +43,7 @@ int layout_add_branch(struct layout *layout, const char *target, const char *par
 int layout_add_caches(struct layout *layout, struct error *err);
 int layout_add_grants(struct layout *layout, struct error *err);
 void layout_add_toolchains(struct layout *layout);
+void layout_adopt_foreign(struct layout *layout);
 void layout_hold_heads(struct layout *layout);
 int layout_guard_berm(struct layout *layout, struct error *err);
 int layout_hide_by_policy(struct layout *layout, struct error *err);

@@ -332,6 +332,15 @@ static const struct {
     {MSG_SPAWN_DETACHED, spawn},
 };
 
+/* What `exec`, `cp` and `sync` begin with. They need more processes than a runtime. */
+static bool is_beyond_tier(const struct supervisor *supervisor, const struct client *client,
+                           uint32_t type)
+{
+    return supervisor->task->tier->kind == TIER_KIND_SCRIPT && client != supervisor->clients &&
+           (type == MSG_JOIN || type == MSG_VIEW || type == MSG_SPAWN ||
+            type == MSG_SPAWN_DETACHED);
+}
+
 void supervisor_serve_client(struct supervisor *supervisor, struct client *client)
 {
     AUTO_MESSAGE message = {0};
@@ -339,6 +348,12 @@ void supervisor_serve_client(struct supervisor *supervisor, struct client *clien
 
     if (message_receive(client->channel, &message, &err) <= 0) {
         drop_client(supervisor, client);
+        return;
+    }
+    if (is_beyond_tier(supervisor, client, message.type)) {
+        answer(client,
+               script_refuse_commands(supervisor->watchdog.policy, "`exec`, `cp` and `sync`", &err),
+               &err);
         return;
     }
     for (size_t i = 0; i < COUNT(client_requests); i++) {

@@ -12,6 +12,8 @@ const struct tier process_tier = {TIER_KIND_JAIL, .start = tier_start_jail};
 
 const struct tier *const tiers[TIER_STRONGEST] = {
     [TIER_PROCESS] = &process_tier,
+    [TIER_WASM] = &wasm_tier,
+    [TIER_JS] = &js_tier,
 };
 
 static int check_keys(const struct tier *tier, const char *name, const struct policy *policy,

@@ -19,6 +19,7 @@ struct tier_launch {
     struct jail_plan *plan;
     const char *state;     /* the state directory */
     const char *workspace; /* inside as on the host */
+    struct script *script; /* for a TIER_KIND_SCRIPT; see script.h */
 };
 
 enum tier_kind {
