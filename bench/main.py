@@ -14,12 +14,13 @@ import network
 import oversight
 import processes
 import review
+import scripts
 import start
 import workspaces
 
 TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
-          "branches": branches.measure, "databases": databases.measure}
+          "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure}
 
 
 def main(topics: list[str]) -> int:
