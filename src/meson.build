@@ -81,8 +81,8 @@ bridge_sources = files(
   'bridge/hosted.c', 'bridge/network.c', 'bridge/relay.c', 'bridge/runsc.c',
 )
 tiers_sources = files(
-  'tiers/bundle.c', 'tiers/guest.c', 'tiers/gvisor.c', 'tiers/microvm.c', 'tiers/runsc.c',
-  'tiers/tier.c',
+  'tiers/bundle.c', 'tiers/guest.c', 'tiers/gvisor.c', 'tiers/js.c', 'tiers/microvm.c',
+  'tiers/runsc.c', 'tiers/script.c', 'tiers/tier.c', 'tiers/wasm.c',
 )
 sandbox_sources = files(
   'sandbox/announce.c', 'sandbox/approvals.c', 'sandbox/attach.c', 'sandbox/blocked.c',
@@ -92,15 +92,15 @@ sandbox_sources = files(
   'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
   'sandbox/images.c', 'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c',
   'sandbox/launch.c', 'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c',
-  'sandbox/logins.c', 'sandbox/memory.c', 'sandbox/observe.c', 'sandbox/offshoots.c',
-  'sandbox/outfit.c', 'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c',
-  'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c',
-  'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c',
-  'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c',
-  'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c',
-  'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c',
-  'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c',
-  'sandbox/workdir.c',
+  'sandbox/logins.c', 'sandbox/memory.c', 'sandbox/narrow.c', 'sandbox/observe.c',
+  'sandbox/offshoots.c', 'sandbox/outfit.c', 'sandbox/oversight.c', 'sandbox/presets.c',
+  'sandbox/project.c', 'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c',
+  'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c',
+  'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c',
+  'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c',
+  'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c',
+  'sandbox/touched.c', 'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c',
+  'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',

@@ -265,6 +265,7 @@ int doctor_command(struct invocation *call, struct error *err)
         {"limits", check_limits},       {"review", check_review},
         {"gateway", check_gateway},     {"policy", check_policy},
         {"gvisor", NULL, &gvisor_tier}, {"microvm", NULL, &microvm_tier},
+        {"wasm", NULL, &wasm_tier},     {"js", NULL, &js_tier},
     };
     AUTO_JSON *results = json_array();
 

@@ -40,34 +40,11 @@ int control_listen(const struct sandbox *sandbox, int listener, struct error *er
     return 0;
 }
 
-/* A process has one id for each pid namespace that it is in, and every sandbox adds one. */
-static size_t namespace_depth(const char *process)
-{
-    AUTO_FREE char *path = text_format("/proc/%s/status", process);
-    AUTO_BUF status = {0};
-    size_t depth = 0;
-
-    file_read(AT_FDCWD, path, 64 * KIB, &status);
-    for (const char *at = strstr(buf_text(&status), "\nNSpid:"); at && *++at && *at != '\n';)
-        depth += *at == '\t';
-    return depth;
-}
-
 int control_accept(int listener)
 {
-    static size_t own_depth;
     AUTO_FD client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
 
-    if (client < 0 || getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-        return -1;
-    AUTO_FREE char *pid = text_format("%d", peer.pid);
-    size_t depth = namespace_depth(pid);
-    own_depth = own_depth ? own_depth : namespace_depth("self");
-    if (peer.uid != geteuid() || depth == 0 || depth != own_depth)
-        return -1;
-    return fd_take(&client);
+    return client >= 0 && process_peer_is_trusted(client) ? fd_take(&client) : -1;
 }
 
 int control_connect(const struct sandbox *sandbox, struct error *err)

@@ -15,6 +15,8 @@
  *   homes/            see homes.h
  *   databases/        see databases.h
  *   spares/           see spares.h
+ *   machines/, pool/  caches, see machine/cache.h and machine/pool.h
+ *   runsc-flags       a cache, see tiers/runsc.c
  *   subordinate       says that files of the user's subordinate ids may be here
  *   trash/            what is being removed
  */

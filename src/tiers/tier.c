@@ -12,9 +12,8 @@ int tier_start_jail(const struct tier_launch *launch, const struct jail_cgroup *
 const struct tier process_tier = {TIER_KIND_JAIL, .start = tier_start_jail};
 
 const struct tier *const tiers[TIER_STRONGEST] = {
-    [TIER_PROCESS] = &process_tier,
-    [TIER_GVISOR] = &gvisor_tier,
-    [TIER_MICROVM] = &microvm_tier,
+    [TIER_PROCESS] = &process_tier, [TIER_GVISOR] = &gvisor_tier, [TIER_MICROVM] = &microvm_tier,
+    [TIER_WASM] = &wasm_tier,       [TIER_JS] = &js_tier,
 };
 
 const char *tier_name(const struct tier *tier)

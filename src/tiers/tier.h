@@ -21,6 +21,7 @@ struct tier_launch {
     const char *workspace; /* inside as on the host */
     char *saving;          /* a directory for a guest to be saved in */
     char *saved;           /* one that it was saved in, to go on from; or NULL */
+    struct script *script; /* for a TIER_KIND_SCRIPT; see script.h */
 };
 
 enum tier_kind {
