@@ -16,7 +16,8 @@ struct bridge;
 
 /* What runs the guest. */
 struct runtime {
-    /* Starts it, or goes on from BRIDGE_SAVED, and fills in the tunnel's descriptors and `ended`. */
+    /* Starts it, or goes on from BRIDGE_SAVED, and fills in the tunnel's descriptors and `ended`.
+     */
     int (*start)(struct bridge *bridge, struct error *err);
     int (*halt)(struct bridge *bridge, bool halted, struct error *err);
 
@@ -40,9 +41,10 @@ struct bridge {
     struct tunnel tunnel;
     struct outbox to_supervisor;
     bool ready, halted, cleared;
-    uint32_t saving;                /* the client that waits for that, or 0 */
-    bool saved;                     /* but for the guest's answer that it goes on */
+    uint32_t saving;              /* the client that waits for that, or 0 */
+    bool saved;                   /* but for the guest's answer that it goes on */
     int64_t ping_due, answer_due; /* INT64_MAX while nothing is asked of the guest */
+    int64_t end_due;              /* INT64_MAX until it is to end */
     struct {
         struct message *items;
         size_t count;
@@ -64,7 +66,7 @@ int relay_from_supervisor(struct bridge *bridge, struct message *message, struct
 int relay_from_guest(struct bridge *bridge, struct message *message, struct error *err);
 void relay_pass_exits(struct bridge *bridge);
 
-/* Fails once the guest has left a question unanswered for too long. */
+/* Does what has come due. Fails once the guest has left a question unanswered for too long. */
 int relay_keep_time(struct bridge *bridge, int64_t now, struct error *err);
 
 /* In network.c. */

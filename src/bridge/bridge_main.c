@@ -65,6 +65,7 @@ static int take_turn(struct bridge *bridge, struct pollfds *list, struct error *
     int64_t now = clock_steady();
     int64_t due = bridge->halted ? INT64_MAX : LESSER(bridge->ping_due, bridge->answer_due);
 
+    due = LESSER(due, bridge->end_due);
     size_t supervisor = pollfds_add(list, CHANNEL, POLLIN | (outbox->bytes ? POLLOUT : 0));
     size_t ended = pollfds_add(list, bridge->ended, POLLIN);
     size_t network = network_watch(bridge, list);
@@ -100,7 +101,10 @@ static int serve(struct bridge *bridge, struct error *err)
 
 int main(void)
 {
-    static struct bridge bridge = {.ping_due = INT64_MAX, .answer_due = INT64_MAX};
+    static struct bridge bridge = {.tunnel = {.is_host = true},
+                                   .ping_due = INT64_MAX,
+                                   .answer_due = INT64_MAX,
+                                   .end_due = INT64_MAX};
     AUTO_MESSAGE last = {0};
     struct error err;
 

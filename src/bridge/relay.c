@@ -11,6 +11,10 @@
 #define PING_DELAY (2 * NS_PER_SECOND)
 #define PATIENCE (20 * NS_PER_SECOND)
 
+/* What a command sent before it ended may still be in the guest's sockets. The supervisor waits for
+ * a second. */
+#define LAST_SENDING (800 * NS_PER_MS)
+
 /* Of anything but a sighting. */
 #define REPORT_MAX (4 * KIB)
 #define EXITS_MAX 1024
@@ -47,9 +51,22 @@ void relay_greet(struct bridge *bridge)
     await_answer(bridge);
 }
 
+static bool is_sending(const struct bridge *bridge)
+{
+    FOR_EACH (stream, &bridge->tunnel.streams)
+        if (!stream->command && stream->ways & TUNNEL_WRITES)
+            return !bridge->halted;
+    return false;
+}
+
 int relay_keep_time(struct bridge *bridge, int64_t now, struct error *err)
 {
-    if (bridge->halted)
+    if (now >= bridge->end_due || (bridge->end_due != INT64_MAX && !is_sending(bridge))) {
+        bridge->runtime->end(bridge);
+        bridge->cleared = true;
+        tell_supervisor(bridge, MSG_CLEARED, 0, 0, -1);
+    }
+    if (bridge->halted || bridge->cleared)
         return 0;
     if (now >= bridge->answer_due)
         return FAIL(err, "it has not answered for %d seconds", (int)(PATIENCE / NS_PER_SECOND));
@@ -156,9 +173,8 @@ int relay_from_supervisor(struct bridge *bridge, struct message *message, struct
 {
     switch (message->type) {
     case MSG_CLEAR:
-        bridge->runtime->end(bridge);
-        bridge->cleared = true;
-        tell_supervisor(bridge, MSG_CLEARED, 0, 0, -1);
+        bridge->end_due = clock_steady() + LAST_SENDING;
+        tunnel_send(&bridge->tunnel, message);
         return 0;
     case MSG_HALT:
         return halt(bridge, message_number(message), err);
@@ -251,6 +267,8 @@ int relay_from_guest(struct bridge *bridge, struct message *message, struct erro
         return take_exited(bridge, message, err);
     case MSG_DONE:
         tell_supervisor(bridge, MSG_DONE, message->id, 0, -1);
+        return 0;
+    case MSG_CLEARED:
         return 0;
     case MSG_PING:
         take_ping(bridge);

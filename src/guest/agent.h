@@ -6,7 +6,7 @@
  *     tunnel ── agent ─┬─ init ── the command
  *                      ├─ calls.c, tracer.c    holds their system calls, and tells of them
  *                      ├─ passages.c           stands in for the host's listeners and resolver
- *                      └─ limits.c
+ *                      └─ limits.c, terminal.c
  *
  * The host trusts nothing that it says.
  */
@@ -14,9 +14,9 @@
 
 #include "guest/boot.h"
 #include "jail/sighting.h"
-#include "tunnel/setup.h"
 #include "tunnel/outbox.h"
 #include "tunnel/place.h"
+#include "tunnel/setup.h"
 
 struct held_call {
     struct trapped_call call;
@@ -29,6 +29,16 @@ struct passage {
     struct address address;
     uint16_t port;
     const char *path; /* of a unix socket, or "" */
+};
+
+struct tracer {
+    uint64_t calls, tasks;
+    unsigned freezes;
+    bool suspended; /* the last signal from a client was SIGSTOP */
+    struct {
+        pid_t *items;
+        size_t count;
+    } stopping; /* they have been given a SIGSTOP of init's, and have yet to stop */
 };
 
 struct agent {
@@ -44,7 +54,7 @@ struct agent {
     struct jail_plan plan; /* only what a filter is made from */
     struct witness witness;
     int traps; /* the seccomp listener, or under gVisor a signalfd for the tracer */
-    uint64_t traced_calls, traced_tasks;
+    struct tracer tracer;
     struct {
         struct held_call *items;
         size_t count;
@@ -80,6 +90,7 @@ void calls_forget_gone(struct agent *agent);
 int tracer_attach(struct agent *agent, struct error *err);
 int tracer_restrict(const struct jail_plan *plan, struct error *err);
 void tracer_serve(struct agent *agent);
+void tracer_overhear(struct tracer *tracer, struct message *to_init);
 void tracer_resume(const struct trapped_call *call, int refusal);
 bool tracer_still_waits(const struct trapped_call *call);
 
@@ -94,6 +105,10 @@ void passages_take_probe(struct agent *agent, struct message *answer);
 void passages_take_lookup(struct agent *agent, struct message *answer);
 void passages_dial(struct agent *agent, struct message *request);
 void passages_forget(struct agent *agent);
+
+/* In terminal.c. The second is a tunnel's interceptor. */
+void terminal_signal(struct agent *agent, uint32_t command, int number);
+bool terminal_take_keys(void *agent, struct tunnel_stream *stream, const struct buf *keys);
 
 /* In limits.c. The second is called by init. */
 int limits_prepare(struct agent *agent, struct error *err);

@@ -122,6 +122,16 @@ static int park(struct agent *agent, struct error *err)
     return 0;
 }
 
+/* gVisor does not tell the terminal's foreground. */
+static void pass_size(struct agent *agent, struct message *message)
+{
+    uint32_t command = message->id;
+
+    outbox_add(&agent->to_init, message);
+    if (!agent->is_machine)
+        terminal_signal(agent, command, SIGWINCH);
+}
+
 static int obey(struct agent *agent, struct message *message, struct error *err)
 {
     switch (message->type) {
@@ -144,6 +154,9 @@ static int obey(struct agent *agent, struct message *message, struct error *err)
     case MSG_RESUME:
         calls_obey(agent, message);
         return 0;
+    case MSG_RESIZE:
+        pass_size(agent, message);
+        return 0;
     case MSG_PROBE:
         passages_take_probe(agent, message);
         return 0;
@@ -154,6 +167,7 @@ static int obey(struct agent *agent, struct message *message, struct error *err)
         passages_dial(agent, message);
         return 0;
     default:
+        tracer_overhear(&agent->tracer, message);
         outbox_add(&agent->to_init, message);
         return 0;
     }
@@ -172,6 +186,9 @@ static int hear_init(struct agent *agent, struct error *err)
         return FAIL(err, "its init has ended");
     if (message.type == MSG_EXITED)
         tunnel_drain(tunnel, message.id);
+    /* gVisor never says that the last user of a terminal has gone. */
+    if (message.type == MSG_EXITED && !agent->is_machine)
+        tunnel_hang_up(tunnel, message.id);
     if (message.type != MSG_STARTED) {
         tunnel_send(tunnel, &message);
         return 0;
@@ -226,6 +243,9 @@ static int serve(struct agent *agent, struct error *err)
     if (agent->is_machine) {
         TRY(boot_machine(&agent->ports, err));
         tunnel->in = tunnel->out = agent->ports.tunnel;
+    } else {
+        tunnel->interceptor = terminal_take_keys;
+        tunnel->context = agent;
     }
     if (fcntl(tunnel->in, F_SETFL, O_NONBLOCK) < 0 || fcntl(tunnel->out, F_SETFL, O_NONBLOCK) < 0)
         return FAIL_ERRNO(err, "the agent has no tunnel");

@@ -67,7 +67,7 @@ static bool has_counted(int events, const char *label)
 
 void limits_report(struct agent *agent)
 {
-    bool crowded = agent->setup.tasks && agent->traced_tasks >= agent->setup.tasks;
+    bool crowded = agent->setup.tasks && agent->tracer.tasks >= agent->setup.tasks;
     const bool reached[] = {agent->is_machine ? has_counted(agent->events[false], "max ") : crowded,
                             agent->is_machine && has_counted(agent->events[true], "oom_kill ")};
 

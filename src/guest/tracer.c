@@ -127,24 +127,59 @@ bool tracer_still_waits(const struct trapped_call *call)
     return trace(PTRACE_GETEVENTMSG, call->pid, (uintptr_t)&ignored) == 0;
 }
 
+void tracer_overhear(struct tracer *tracer, struct message *to_init)
+{
+    if (to_init->type == MSG_FREEZE)
+        tracer->freezes++;
+    else if (to_init->type == MSG_THAW && tracer->freezes > 0)
+        tracer->freezes--;
+    else if (to_init->type == MSG_DISOWN)
+        tracer->freezes = 0;
+    else if (to_init->type == MSG_SIGNAL)
+        tracer->suspended = message_number(to_init) == SIGSTOP;
+}
+
+static void pass_signal(struct tracer *tracer, pid_t pid, int number)
+{
+    siginfo_t info = {0};
+
+    if (number == SIGSTOP && trace(PTRACE_GETSIGINFO, pid, (uintptr_t)&info) == 0 &&
+        info.si_pid == 1)
+        *APPEND(&tracer->stopping) = pid;
+    trace(PTRACE_CONT, pid, (uintptr_t)number);
+}
+
+/* gVisor forgets a SIGCONT that comes while a SIGSTOP is with the tracer, so it is sent again. */
+static void let_stop(struct tracer *tracer, pid_t pid)
+{
+    trace(PTRACE_LISTEN, pid, 0);
+    for (size_t i = tracer->stopping.count; i-- > 0;) {
+        if (tracer->stopping.items[i] != pid)
+            continue;
+        tracer->stopping.items[i] = tracer->stopping.items[--tracer->stopping.count];
+        if (tracer->freezes == 0 && !tracer->suspended)
+            kill(pid, SIGCONT);
+    }
+}
+
 static void handle_stop(struct agent *agent, pid_t pid, int status)
 {
     struct trapped_call call = {.pid = pid, .proc = "."};
     int event = status >> 16;
 
     if (event == PTRACE_EVENT_SECCOMP && read_call(pid, &call.data)) {
-        call.id = ++agent->traced_calls;
+        call.id = ++agent->tracer.calls;
         call.kind = trap_kind_of(call.data.nr);
         calls_take(agent, &call);
     } else if (event == PTRACE_EVENT_SECCOMP) {
         kill(pid, SIGKILL);
     } else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP) {
-        trace(PTRACE_LISTEN, pid, 0);
+        let_stop(&agent->tracer, pid);
     } else {
-        trace(PTRACE_CONT, pid, event ? 0 : (uintptr_t)WSTOPSIG(status));
+        pass_signal(&agent->tracer, pid, event ? 0 : WSTOPSIG(status));
     }
     if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE) {
-        agent->traced_tasks++;
+        agent->tracer.tasks++;
         limits_report(agent);
     }
 }
@@ -163,8 +198,8 @@ void tracer_serve(struct agent *agent)
             return;
         if (WIFSTOPPED(status))
             handle_stop(agent, pid, status);
-        else if (agent->traced_tasks > 0)
-            agent->traced_tasks--;
+        else if (agent->tracer.tasks > 0)
+            agent->tracer.tasks--;
     }
     kill(getpid(), SIGCHLD);
 }

@@ -13,9 +13,16 @@
  */
 static int open_terminal(const struct spawn_request *request, int *master, int *slave)
 {
-    TRY(*master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC));
+    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    char name[32];
+
+    TRY(*master = open("/dev/ptmx", flags));
     TRY(unlockpt(*master));
-    TRY(*slave = ioctl(*master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+    *slave = ioctl(*master, TIOCGPTPEER, flags);
+    /* gVisor can open it only by its name. */
+    if (*slave < 0 && errno == ENOTTY && ptsname_r(*master, name, sizeof(name)) == 0)
+        *slave = open(name, flags);
+    TRY(*slave);
     TRY(tcsetattr(*slave, TCSANOW, &request->modes));
     TRY(ioctl(*slave, TIOCSWINSZ, &request->size));
     return ioctl(*slave, TIOCSCTTY, 0);
@@ -123,7 +130,15 @@ static void bring_forward(const struct command *command)
 static void signal_command(const struct command *command, struct message *message)
 {
     int number = (int)message_number(message);
-    bool whole_group = message_number(message);
+    uint64_t reach = message_number(message);
+    bool whole_group = reach == SIGNAL_TO_GROUP;
+
+    if (reach == SIGNAL_TO_FOREGROUND) {
+        pid_t group = tcgetpgrp(command->terminal);
+
+        kill(group > 1 && group != getpgrp() ? -group : -command->pid, number);
+        return;
+    }
     /* It may have left the group that was made for it. */
     if (!whole_group || getpgid(command->pid) != command->pid)
         kill(command->pid, number);

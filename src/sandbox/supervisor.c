@@ -88,10 +88,8 @@ static void finish_chore(struct supervisor *supervisor, size_t which)
 }
 
 /* A guest need not obey MSG_FREEZE. It must run, though, to answer a client that has frozen it. */
-static void halt_guest(struct supervisor *supervisor)
+static void halt_guest(struct supervisor *supervisor, bool halt)
 {
-    bool halt = supervisor->frozen && supervisor_has_guest(supervisor);
-
     for (size_t i = 1; i < supervisor->client_count; i++)
         halt &= supervisor->clients[i].freezes == 0;
     if (halt != supervisor->halted)
@@ -102,7 +100,8 @@ static void halt_guest(struct supervisor *supervisor)
 static void follow_watchdog(struct supervisor *supervisor, int64_t now)
 {
     struct watchdog *watchdog = &supervisor->watchdog;
-    bool freeze = (watchdog->throttled || supervisor->paused) && watchdog->status == 0;
+    bool stop = (watchdog->throttled || supervisor->paused) && watchdog->status == 0;
+    bool freeze = stop && (supervisor->paused || !supervisor_has_guest(supervisor));
 
     if (watchdog->wants_disk_count) {
         watchdog->wants_disk_count = false;
@@ -113,7 +112,7 @@ static void follow_watchdog(struct supervisor *supervisor, int64_t now)
     if (freeze != supervisor->frozen)
         supervisor_tell_init(supervisor, freeze ? MSG_FREEZE : MSG_THAW, 0);
     supervisor->frozen = freeze;
-    halt_guest(supervisor);
+    halt_guest(supervisor, stop && supervisor_has_guest(supervisor));
     supervisor_show_pause(supervisor);
     if (watchdog->status == EXIT_TIME_LIMIT && supervisor->end_due == INT64_MAX) {
         supervisor_tell_init(supervisor, MSG_SIGNAL_ALL, SIGTERM);

@@ -100,7 +100,7 @@ struct supervisor {
     bool paused, shown_paused, killed;
     bool home_matters; /* it has changes to a named home that `diff` is to show */
     bool frozen;       /* because it is paused, or by the watchdog */
-    bool halted;       /* and a guest's runtime is stopped too */
+    bool halted;       /* a guest's runtime, for the same reasons */
     bool emptied;      /* no process is left but init */
     bool init_lost;
     char *last_words; /* why, or NULL */

@@ -9,7 +9,7 @@
 #include "base/text.h"
 
 /* What runsc's three processes need for themselves. */
-#define RUNTIME_MEMORY (64 * MIB)
+#define RUNTIME_MEMORY (32 * MIB)
 #define RUNTIME_TASKS 256
 
 /* On the host, each of the guest's threads can have one that runs it and one that serves it. */
@@ -88,8 +88,9 @@ static char *describe(const struct tier_launch *launch)
     stat(jail_plan_holder(launch->plan, GVISOR_AGENT)->source, &agent);
     guest_describe(launch, &setup);
     AUTO_FREE char *bundle = bundle_make(launch->plan, &setup.guest);
-    AUTO_FREE char *runtime = text_format("gvisor %s %lld %lld %s", runsc.stamp ? runsc.stamp : "", (long long)agent.st_size,
-                                          (long long)agent.st_mtime, bundle);
+    AUTO_FREE char *runtime =
+        text_format("gvisor %s %lld %lld %s", runsc.stamp ? runsc.stamp : "",
+                    (long long)agent.st_size, (long long)agent.st_mtime, bundle);
     return guest_terms(runtime, &setup.guest);
 }
 
@@ -141,6 +142,7 @@ static int start(const struct tier_launch *launch, const struct jail_cgroup *cgr
     return guest_start(&setup, jail, err);
 }
 
-const struct tier gvisor_tier = {TIER_KIND_GUEST,          .probe = probe,
-                                 .objection = objection,   .host_limit = host_limit,
-                                 .prepare = prepare,       .describe = describe, .start = start,};
+const struct tier gvisor_tier = {
+    TIER_KIND_GUEST,    .probe = probe,       .objection = objection, .host_limit = host_limit,
+    .prepare = prepare, .describe = describe, .start = start,
+};

@@ -71,6 +71,7 @@ static void stop(struct tunnel *tunnel, struct tunnel_stream *stream, enum tunne
     if (ways & TUNNEL_WRITES) {
         tunnel->backlog -= stream->backlog.len;
         buf_free(&stream->backlog);
+        buf_free(&stream->line);
     }
     if (stream->ways)
         return;
@@ -212,8 +213,12 @@ static int accept_data(struct tunnel *tunnel, struct tunnel_stream *stream, cons
         stop(tunnel, stream, TUNNEL_BOTH);
         return 0;
     }
-    buf_add(&stream->backlog, data->data, data->len);
-    tunnel->backlog += data->len;
+    if (tunnel->interceptor && tunnel->interceptor(tunnel->context, stream, data)) {
+        stream->written += data->len;
+    } else {
+        buf_add(&stream->backlog, data->data, data->len);
+        tunnel->backlog += data->len;
+    }
     give_out(tunnel, stream);
     return 0;
 }
@@ -277,6 +282,24 @@ int tunnel_flush(struct tunnel *tunnel, struct error *err)
         tunnel->sendable -= tunnel->muted ? done : 0;
     }
     return outgoing->len > OUTGOING_MAX ? FAIL(err, "it reads nothing of what it is sent") : 0;
+}
+
+void tunnel_insert(struct tunnel *tunnel, struct tunnel_stream *stream, const struct buf *data)
+{
+    if (data->len == 0 || stream->credit < (int64_t)data->len)
+        return;
+    stream->credit -= (int64_t)data->len;
+    tunnel_send(tunnel, &(struct message){MSG_STREAM_DATA, stream->id, *data});
+}
+
+void tunnel_hang_up(struct tunnel *tunnel, uint32_t command)
+{
+    FOR_EACH (stream, &tunnel->streams) {
+        if (stream->command != command || stream->ways != TUNNEL_BOTH || !isatty(stream->fd))
+            continue;
+        tunnel_send_number(tunnel, MSG_STREAM_END, stream->id, 0);
+        stop(tunnel, stream, TUNNEL_BOTH);
+    }
 }
 
 void tunnel_drain(struct tunnel *tunnel, uint32_t command)

@@ -29,6 +29,7 @@ struct tunnel_stream {
     enum tunnel_way ways;
     int64_t credit;     /* what the other end has room for */
     struct buf backlog; /* what has yet to be written */
+    struct buf line;    /* the interceptor's */
     size_t written;     /* since the last credit */
     bool ending;        /* nothing follows the backlog */
     bool broken;        /* and it is to be reset then */
@@ -49,6 +50,11 @@ struct tunnel {
         size_t count;
     } streams;
     size_t watched; /* how many of them tunnel_watch has told of */
+
+    /* If set, it sees first what comes in for a stream, and returns whether it has dealt with it.
+     */
+    bool (*interceptor)(void *context, struct tunnel_stream *stream, const struct buf *data);
+    void *context;
 };
 
 struct pollfds {
@@ -89,8 +95,12 @@ int tunnel_flush(struct tunnel *tunnel, struct error *err);
 /* Nothing that is queued from now on is sent, until it is called again with false. */
 void tunnel_mute(struct tunnel *tunnel, bool muted);
 
+/* Sends these as if the stream had read them, unless the other end has no room. */
+void tunnel_insert(struct tunnel *tunnel, struct tunnel_stream *stream, const struct buf *data);
+
 /* Queues all that the command has written so far, even where the other end has no room yet. */
 void tunnel_drain(struct tunnel *tunnel, uint32_t command);
+void tunnel_hang_up(struct tunnel *tunnel, uint32_t command); /* closes its terminal */
 bool tunnel_has_backlog(const struct tunnel *tunnel, uint32_t command);
 
 /* The other end is a new one. Connections are reset, and output goes nowhere from now on. */

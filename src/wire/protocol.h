@@ -34,7 +34,7 @@
 enum message_type {
     /* From a client, through the supervisor, to init. */
     MSG_SPAWN = 1,      /* a spawn_request */
-    MSG_SIGNAL = 2,     /* numbers: the signal; whether the command's whole group gets it */
+    MSG_SIGNAL = 2,     /* numbers: the signal; a signal_reach */
     MSG_FOREGROUND = 3, /* give the command its terminal, and let it go on */
     MSG_FREEZE = 4, /* stop every process; number: whether MSG_DONE is to wait until they have */
     MSG_THAW = 5,   /* let those go on that MSG_FREEZE stopped */
@@ -144,6 +144,12 @@ enum message_type {
     /* To berm-machine. Each is answered with MSG_DONE. */
     MSG_HALT = 180, /* number: 1 to stop its CPUs, and 0 to let them go on */
     MSG_SAVE = 181, /* descriptor: an empty file for all of its state. It runs on afterwards. */
+};
+
+enum signal_reach {
+    SIGNAL_TO_COMMAND,
+    SIGNAL_TO_GROUP,
+    SIGNAL_TO_FOREGROUND, /* of its terminal */
 };
 
 struct spawn_request {
