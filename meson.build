@@ -173,8 +173,16 @@ if get_option('tests')
   foreach unit : ['base', 'jail', 'machine', 'policy', 'share', 'wire', 'workspace']
     executable('unit-' + unit, 'tests/unit' / unit + '.c', dependencies: [berm, dependency('cmocka')])
   endforeach
+  executable(
+    'rogue-agent',
+    'tests/tiers/rogue.c',
+    link_with: ground,
+    include_directories: include,
+    c_args: plain,
+    link_args: plain + ['-static-pie'],
+  )
 endif
 
-foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http', 'share'] : []
+foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http', 'share', 'tunnel'] : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-import tiers
+import tiering
 from lab import Lab
 from postgres import Cluster, Shop
 from screen import Screen
@@ -20,19 +20,19 @@ def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("every_tier"):
         metafunc.parametrize("tier", [
             pytest.param(name, marks=[] if name == "process" else [pytest.mark.once])
-            for name in marker.args or tiers.TIERS])
+            for name in marker.args or tiering.TIERS])
 
 
 @pytest.fixture
 def tier():
-    return tiers.USUAL
+    return tiering.USUAL
 
 
 @pytest.fixture
 def world(tmp_path, tmp_path_factory, tier):
     made = World(tmp_path)
     own = tmp_path_factory.getbasetemp()
-    tiers.enter(made, tier, own.parent if "PYTEST_XDIST_WORKER" in os.environ else own)
+    tiering.enter(made, tier, own.parent if "PYTEST_XDIST_WORKER" in os.environ else own)
     yield made
     made.close()
 

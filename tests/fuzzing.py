@@ -62,6 +62,8 @@ SEEDS = {
          b"\x01\x08the-real\x89\x01a\x80\x07-secret"))],
     "share": [b"".join(bytes([step, node, name, 2, 1, 0, 0, 0]) for step in (0, *range(32)))
               for node in (1, 2) for name in range(6)],
+    "tunnel": [bytes([0, 0, 0, 23, 0, 0, 1, 1, 8, 2, *bytes(7), step, 2, 120, *bytes(120),
+                      15, 5, 2, 65, 66, 2, 1, 8, *bytes(8)]) for step in range(26)],
 }
 
 

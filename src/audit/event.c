@@ -133,6 +133,8 @@ char *event_describe(const json_t *event)
     fill_in(form, event, subject, &out);
     if (json_is_true(json_object_get(event, "protected")))
         buf_add_text(&out, " (protected)");
+    if (json_object_get(event, "reported_by"))
+        buf_add_text(&out, " (guest-reported)");
     if (event_count(event) > 1 && !event_is(event, "overflow"))
         buf_printf(&out, " (%llu more times)", (unsigned long long)event_count(event));
     if (event_was_stopped(event))

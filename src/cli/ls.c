@@ -40,6 +40,7 @@ static json_t *describe(const struct sandbox *sandbox)
                                              json_report_text(sandbox->home), "snapshots",
                                              (json_int_t)snapshots.count, "origin",
                                              json_report_text(sandbox->origin)));
+    json_object_set_new(object, "tier", json_report_text(sandbox->tier));
     json_report_path(object, "workspace", sandbox->workspace);
     return object;
 }

@@ -84,6 +84,7 @@ int apply_check(struct review *review, const struct apply_options *options,
     strv_add_words(&trial.command, WORDS("/bin/sh", "-c", command));
     strv_merge(&trial.secrecy.patterns, &reviewed->secrecy.patterns);
     text_replace(&trial.origin, reviewed->name);
+    text_replace(&trial.tier, reviewed->tier);
     TRY(outfit_share_image(reviewed, &trial, err));
     if (give_databases(review, &trial, &project, err) < 0) {
         sandbox_erase(&trial, SIZE_MAX);

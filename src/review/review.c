@@ -12,6 +12,7 @@
 #include "review/undo.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/upkeep.h"
+#include "tiers/tier.h"
 #include "workspace/merge.h"
 
 int review_prepare_process(const struct state *state, struct error *err)
@@ -68,11 +69,12 @@ int review_load_policy(const struct sandbox *sandbox, struct project *project, s
 
     project->cwd = text_copy(sandbox->workspace);
     project->workspace = text_copy(sandbox->workspace);
-    /* That it has run shows that the user accepted the process tier and the host's way with limits.
-     */
+    /* That it has run shows that the user accepted its tier and the host's way with limits. */
     if (sandbox->strict) {
         TRY(policy_layer_add(&flags, KEY_PROFILE, "strict", sandbox->name, &places, err));
-        TRY(policy_layer_add(&flags, KEY_TIER, "process", sandbox->name, &places, err));
+        TRY(policy_layer_add(&flags, KEY_TIER,
+                             tier_names_guest(sandbox->tier) ? sandbox->tier : "process",
+                             sandbox->name, &places, err));
         TRY(policy_layer_add(&flags, KEY_ENFORCE, "best-effort", sandbox->name, &places, err));
     }
     return project_load_policy(project, sandbox->state, NULL, &flags, err);

@@ -160,7 +160,8 @@ static int prepare(struct launcher *launcher, const char *copy_reason, struct er
     if (launcher->task.tier->prepare)
         TRY(launcher->task.tier->prepare(&launcher->task.terms, err));
     if (!launch->keep_base && !launcher->task.terms.saving)
-        TRY(memory_offer(sandbox, launcher->task.tier, launch->lasting, &launcher->task.terms, err));
+        TRY(memory_offer(sandbox, launcher->task.tier, launch->lasting, &launcher->task.terms,
+                         err));
     if (!launch->fresh)
         TRY(check_still_hidden(launcher, &(struct secrecy){hidden, patterns, revealed}, err));
     if (copy_reason) {
@@ -185,6 +186,7 @@ static int save_start(const struct launcher *launcher, struct error *err)
     sandbox->exit_status = -1;
     sandbox->strict =
         policy_number(&launcher->launch->project->policy, KEY_PROFILE) == PROFILE_STRICT;
+    text_replace(&sandbox->tier, tier_name(launcher->task.tier));
     free(sandbox->boot);
     sandbox->boot = upkeep_boot_id();
     return sandbox_save(sandbox, false, err);
@@ -288,7 +290,8 @@ static int start(struct launcher *launcher, struct session *session, struct erro
     /* berm's own work needs the host's git, and not a guest's or an image's. */
     launcher->task.tier = &process_tier;
     if (!launch->keep_base)
-        TRY(tier_select(sandbox->state->path, &launch->project->policy, &launcher->task.tier, err));
+        TRY(tier_select(sandbox->state->path, &launch->project->policy, sandbox->tier,
+                        &launcher->task.tier, err));
     launcher->task.terms = (struct tier_launch){&launch->project->policy, &launcher->layout.plan,
                                                 sandbox->state->path, sandbox->workspace};
     launcher->task.terms.script = &launcher->layout.script;

@@ -83,6 +83,7 @@ int record_start(const struct sandbox *sandbox, const struct policy *policy, con
         first_of(&sandbox->secrecy.revealed, HIDDEN_LISTED));
 
     json_object_set_new(event, "chosen", list_chosen(policy));
+    json_object_set_new(event, "tier", json_report_text(sandbox->tier));
     TRY(log_open(sandbox->state->dir, path, true, &recorder.log, err));
     if (policy_list(policy, KEY_SINKS)->count > 0) {
         TRY(sinks_add(&recorder.log, policy_list(policy, KEY_SINKS), err));

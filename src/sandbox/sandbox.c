@@ -43,6 +43,7 @@ static const struct field {
     FIELD("boot", boot, FIELD_TEXT),
     FIELD("copy", copy, FIELD_BOOL),
     FIELD("strict", strict, FIELD_BOOL),
+    FIELD("tier", tier, FIELD_TEXT),
     FIELD("base_since", since, FIELD_TIME),
     FIELD("base_epoch", epoch, FIELD_TIME),
     FIELD("base_head", head, FIELD_TEXT),

@@ -49,7 +49,7 @@ struct sandbox {
     const struct state *state;
     char *name, *path;
     int dir, lock;
-    int64_t saved; /* when sandbox.json was last written */
+    int64_t saved;   /* when sandbox.json was last written */
     bool files_only; /* not stored: what is done to it now leaves a guest's memory out */
 
     char *workspace;
@@ -60,6 +60,7 @@ struct sandbox {
     uint32_t uid, gid;
     bool copy; /* the layer is a private copy, and no overlay's */
     bool strict;
+    char *tier; /* of its last run, or NULL */
     bool named; /* by the user, who may then come back to it */
 
     bool lasting; /* it was created or forked, and stays until it is discarded */

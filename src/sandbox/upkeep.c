@@ -8,6 +8,7 @@
 #include "base/say.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "machine/machine.h"
 #include "sandbox/record.h"
 #include "workspace/capture.h"
 #include "workspace/journal.h"
@@ -214,6 +215,8 @@ int upkeep_collect(const struct state *state, struct collection *collection, str
     remove_older(state, STATE_SURVEYS, "", collection->everything ? INT64_MIN : BACKUP_KEPT,
                  collection->dry_run);
     collection->logs = record_collect(state, collection->dry_run);
+    if (!collection->dry_run)
+        machine_collect(state->path, collection->everything);
     empty_trash(state, collection->dry_run);
     return layers_collect(state, false, collection->dry_run, &collection->layers, err);
 }

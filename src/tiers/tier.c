@@ -59,19 +59,32 @@ static int find_strongest(const char *state, uint64_t *number, struct error *err
     return HINT(err, "pass --tier process or put `tier: process` in your policy");
 }
 
-int tier_select(const char *state, const struct policy *policy, const struct tier **tier,
-                struct error *err)
+bool tier_names_guest(const char *name)
 {
-    const struct setting *asked = &policy->settings[KEY_TIER];
-    AUTO_FREE char *found = NULL;
-    uint64_t number = asked->number;
+    return text_equal(name, tier_name(&gvisor_tier)) || text_equal(name, tier_name(&microvm_tier));
+}
 
+int tier_select(const char *state, const struct policy *policy, const char *earlier,
+                const struct tier **tier, struct error *err)
+{
+    const char *origin = policy->settings[KEY_TIER].origin;
+    AUTO_FREE char *found = NULL;
+    uint64_t number = policy_number(policy, KEY_TIER);
+
+    if (tier_names_guest(earlier) && !text_starts(origin, "--")) {
+        uint64_t before = text_equal(earlier, tier_name(&gvisor_tier)) ? TIER_GVISOR : TIER_MICROVM;
+
+        if (number == TIER_STRONGEST || policy_is_looser(KEY_TIER, number, before)) {
+            number = before;
+            origin = "its earlier run";
+        }
+    }
     if (number == TIER_STRONGEST)
         TRY(find_strongest(state, &number, err));
     *tier = tiers[number];
     TRY(check_keys(*tier, policy, err));
     if ((*tier)->probe && (*tier)->probe(state, &found, err) < 0)
         return WRAP(err, "%s: the %s tier does not work here, and berm will not use a weaker one",
-                    asked->origin, tier_name(*tier));
+                    origin, tier_name(*tier));
     return 0;
 }

@@ -63,9 +63,15 @@ extern const struct tier process_tier, gvisor_tier, microvm_tier, wasm_tier, js_
 
 const char *tier_name(const struct tier *tier);
 
-/* Finds the tier that the policy asks for, if that can enforce it. It never takes a weaker one. */
-int tier_select(const char *state, const struct policy *policy, const struct tier **tier,
-                struct error *err);
+/* Whether `name`, which may be NULL, is that of a TIER_KIND_GUEST. */
+bool tier_names_guest(const char *name);
+
+/*
+ * Finds the tier that the policy asks for, if that can enforce it. It never takes a weaker one.
+ * What has run in a guest, as `earlier` says, leaves that only for a --tier.
+ */
+int tier_select(const char *state, const struct policy *policy, const char *earlier,
+                const struct tier **tier, struct error *err);
 
 /* The `start` of a tier whose first process is init itself. */
 int tier_start_jail(const struct tier_launch *launch, const struct jail_cgroup *cgroup,
