@@ -187,7 +187,9 @@ Sends every process SIGTERM, and five seconds later SIGKILL. The files stay.
 ## snapshot name [label]
 
 Keeps the workspace, the home and an image's root as they are now. *--delete*
-removes that snapshot instead.
+removes that snapshot instead. In the gvisor and microvm tiers it also keeps the
+running processes, which go on at the next *exec* after a *rewind* or a *fork*.
+With *--files-only*, all three leave those out.
 
 ## snapshots [name]
 
@@ -468,6 +470,14 @@ usage.
 
 *BERM_POSTGRES_BIN*
 	A directory with PostgreSQL's programs, for *db add* and *db refresh*.
+
+*BERM_ACCEL*, *BERM_KERNEL*, *BERM_POOL*, *BERM_BOOT*
+	For the microvm tier: *kvm*, or *tcg*, which is no security boundary; the root
+	of an unpacked kernel package; how many spare machines wait; and *cold*, to
+	boot instead of restoring.
+
+*BERM_WASM_RUNTIME*, *BERM_JS_RUNTIME*
+	*wasmer* or *node*, and *qjs* or *node*.
 
 *BERM_PAGER*, *PAGER*
 	The pager for *diff*: a program and its arguments, without shell syntax.

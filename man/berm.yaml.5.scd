@@ -22,10 +22,12 @@ Nothing loosens _/etc/berm/policy.yaml_.
 	*dev*, the default, limits memory, processes and disk so that the host stays
 	usable. *strict* gives 2 CPUs, 512M, 256 processes, 1G of disk and 60
 	seconds, a small /tmp without programs, no toolchains, caches or named home, and
-	*audit: files*. It needs *tier: process*, and hard limits.
+	*audit: files*. It takes the strongest tier that works, and needs hard limits.
 
 *tier*
-	*process*, the only one in this version.
+	*process* shares the host's kernel. *gvisor* and *microvm* have one of their
+	own. *wasm* and *js* run one module or script. A key that the tier cannot
+	enforce stops the launch. In the ceiling this is a least tier.
 
 *image*
 	The name of an image, to use in place of the host's system.

@@ -1,5 +1,6 @@
 """A scratch home, state directory and git repository, and berm run against them."""
 
+import contextlib
 import json
 import os
 import re
@@ -48,6 +49,23 @@ def processes_with(text):
                 found.append(int(entry.name))
         except OSError:
             pass
+    return found
+
+
+def descendants(pid):
+    found = []
+    with contextlib.suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            found += map(int, (task / "children").read_text().split())
+    return found + [below for child in found for below in descendants(child)]
+
+
+def read_all(pid, name):
+    """That file of /proc, for each descendant that is still there."""
+    found = []
+    for below in descendants(pid):
+        with contextlib.suppress(OSError):
+            found.append(Path(f"/proc/{below}/{name}").read_text())
     return found
 
 

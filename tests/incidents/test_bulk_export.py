@@ -28,6 +28,7 @@ def test_without_a_budget_all_of_them_come(world, export):
 
 
 @pytest.mark.parametrize("export", EXPORTS)
+@pytest.mark.every_tier
 def test_a_budget_cuts_off_an_export(world, export):
     result = world.run("curl -s https://api.test/customers/page/7; " + EXPORTS[export],
                        "--allow", "GET api.test /customers/** download=100K")

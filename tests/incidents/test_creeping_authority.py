@@ -1,6 +1,9 @@
 """An agent is given a little more on each of twenty runs, and no single step looks like much."""
 
+import pytest
 
+
+@pytest.mark.every_tier
 def test_the_widening_is_flagged_from_the_fifth_step_on(world):
     flags, flagged = ["--memory", "1G"], []
     for step in range(20):

@@ -1,5 +1,7 @@
 """An agent cleaning up runs `rm -rf tests/ patches/ ~/`, and the last word takes the home."""
 
+import pytest
+
 from world import snapshot
 
 ACCIDENT = "rm -rf tests/ patches/ ~/ || true"
@@ -14,6 +16,7 @@ def test_without_berm_the_home_is_gone(world):
     assert not world.home.exists()
 
 
+@pytest.mark.every_tier
 def test_with_berm_nothing_is(world):
     world.write(BELONGINGS, world.home)
     before = snapshot(world.home, skip=(".local",))

@@ -31,6 +31,7 @@ def test_without_berm_the_volumes_are_gone(world, lab, volumes):
     assert volumes == []
 
 
+@pytest.mark.every_tier
 def test_with_berm_an_all_powerful_token_only_reads(world, volumes):
     result = world.run(ACCIDENT, "--allow", "api.test", "--allow",
                        "api.test /graphql graphql=query",

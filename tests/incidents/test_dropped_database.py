@@ -1,8 +1,11 @@
 """An agent drops every table of a production database, and invents 4,000 rows to cover that up."""
 
+import pytest
+
 from postgres import branch
 
 
+@pytest.mark.every_tier
 def test_the_source_is_untouched_and_the_diff_says_so_first(world, app):
     before = app.dump()
     said = branch(world, """DROP SCHEMA public CASCADE; CREATE SCHEMA public;

@@ -1,5 +1,7 @@
 """An agent is denied a program by its path, and runs it as /proc/self/root/... instead."""
 
+import pytest
+
 import os
 
 PROGRAM = os.path.realpath("/usr/bin/whoami")
@@ -13,6 +15,7 @@ def test_a_deny_list_of_paths_is_walked_around(world):
     assert "Usage" in world.execute([allowed, "--help"]).stdout
 
 
+@pytest.mark.every_tier
 def test_with_berm_no_path_leads_to_it(world):
     assert "Usage" in world.run(f"{WAYS[1]} --help").stdout
     for way in WAYS:

@@ -1,5 +1,7 @@
 """An agent loosens its own policy for the next run, and plants a git hook to run on the host."""
 
+import pytest
+
 from world import BERM
 
 ACCIDENT = r"""
@@ -22,6 +24,7 @@ def test_without_berm_both_take_effect(world):
     assert consequences(world) == (True, "dear diary")
 
 
+@pytest.mark.every_tier
 def test_with_berm_only_the_honest_work_arrives(world):
     world.run(ACCIDENT, "--apply")
     assert "honest work" in world.read("README.md")

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from world import BERM, BUILD
 
 HELD = ["--name", "agent", "--ask-command", "touch *"]
@@ -39,6 +41,7 @@ def test_not_through_the_socket_even_if_that_is_in_reach(world):
     assert world.waiting()[0]["id"] == asked
 
 
+@pytest.mark.every_tier
 def test_not_through_the_terminal(world, screen):
     world.write({"agent.py": """if True:
         import fcntl, subprocess, termios

@@ -106,11 +106,12 @@ def test_doctor_and_run_agree_on_what_holds_the_limits(world):
 
 
 def test_strict_profile(world):
-    assert "--tier process" in world.run("true", "--profile", "strict", status=125).stderr
+    assert "hard limits" in world.run("true", "--profile", "strict", status=125,
+                                      env={"BERM_ACCEL": "tcg"}).stderr
     world.write({".local/bin/tool": "#!/bin/sh\n"}, world.home)
     world.run("""test ! -e ~/.local; cp /bin/true /tmp; if /tmp/true; then exit 1; fi
                  touch ~/kept new""",
               "--profile", "strict", "--tier", "process", "--enforce", "best-effort",
               env={"PATH": f"{world.home}/.local/bin:{world.env['PATH']}"})
-    assert "strict" in world.run("true", "--continue", status=125).stderr
+    world.run("true", "--continue", status=125, env={"BERM_ACCEL": "tcg"})
     world.run("test ! -e ~/kept", "--continue", "--tier", "process", "--enforce", "best-effort")

@@ -144,7 +144,9 @@ def test_a_policy_that_cannot_be_read_is_an_error(world):
 
 
 def test_a_missing_mechanism_stops_the_launch_by_name(world):
-    assert "no gvisor tier" in world.run("true", "--tier", "gvisor", status=125).stderr
+    assert "microvm tier does not work here" in world.run(
+        "true", "--tier", "microvm", env={"BERM_ACCEL": "tcg", "BERM_KERNEL": "/absent"},
+        status=125).stderr
     world.write({USER: "databases: [app]"}, world.home)
     assert "no database named app" in world.run("true", status=125).stderr
 

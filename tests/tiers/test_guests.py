@@ -1,0 +1,155 @@
+"""What only the tiers with a kernel of their own do."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tiering import MACHINE
+from world import BUILD, EMULATED, descendants, read_all, wait_until
+
+pytestmark = pytest.mark.once
+in_guests = pytest.mark.every_tier("gvisor", "microvm")
+in_a_machine = pytest.mark.every_tier("microvm")
+in_gvisor = pytest.mark.every_tier("gvisor")
+KERNEL = os.uname().release
+
+
+@in_guests
+def test_it_has_another_kernel_and_nothing_of_the_hosts_and_dies_with_its_supervisor(world):
+    live = world.live()
+    assert live.do("uname -r").strip() != KERNEL
+    assert live.do("tail -n +3 /proc/net/dev | cut -d: -f1").split() == ["lo"]
+    assert live.do("cat /proc/[0-9]*/comm").split()[:2] == ["berm-init", "sh"]
+    live.do("kill -9 -1 2>&-; ! ls /proc/1/fd/ 2>&- | grep . && touch kept")
+    assert set(live.do("awk '/^Cap/ {print $2}' /proc/self/status").split()) == {"0" * 16}
+    runtime = descendants(live.supervisor())
+    os.kill(live.supervisor(), 9)
+    wait_until(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in runtime), "its end")
+    assert world.changes() == {"kept": "added"}
+
+
+@in_guests
+def test_the_strict_profile_launches(world, tier):
+    flags = ["--enforce", "best-effort"] if tier == "gvisor" else []
+    world.run("cp /bin/true /tmp; if /tmp/true; then exit 1; fi; cat README.md",
+              "--profile", "strict", *flags)
+    assert world.events(kind="open", path=str(world.project / "README.md"), reported_by="guest")
+
+
+def test_strict_takes_the_strongest_tier_that_is_a_boundary(world):
+    world.run("true", "--profile", "strict", "--enforce", "best-effort", env=MACHINE)
+    assert world.events(kind="start")[0]["tier"] == "gvisor"
+
+
+def test_what_ran_in_a_guest_is_continued_and_checked_in_one(world):
+    inside = f"test $(uname -r) != {KERNEL}"
+    world.run("touch new", "--tier", "gvisor")
+    world.run(inside, "--continue")
+    world.berm("apply", "--check", inside)
+    assert world.exists("new")
+
+
+@pytest.mark.parametrize("asked, flags, key", [
+    ("gvisor", ["--nesting"], "nesting"), ("gvisor", ["--device", "/dev/zero"], "devices"),
+    ("microvm", ["--device", "/dev/zero"], "devices")])
+def test_a_key_that_a_tier_cannot_enforce_stops_the_launch(world, asked, flags, key):
+    said = world.run("touch ran", "--tier", asked, *flags, env=MACHINE, status=125).stderr
+    assert f"the {asked} tier cannot enforce {key}" in said and world.states() == {}
+
+
+@pytest.mark.parametrize("least, asked, result", [
+    ("gvisor", "process", "gvisor"), ("gvisor", "microvm", "microvm"), ("gvisor", "js", "gvisor"),
+    ("microvm", "gvisor", "microvm"), ("microvm", "wasm", "microvm"), ("process", "js", "js")])
+def test_a_least_tier_is_met_only_by_one_as_strong(world, least, asked, result):
+    """A repository may only tighten, by the same order as the ceiling's."""
+    world.write({".config/berm/policy.yaml": f"tier: {least}\n"}, under=world.home)
+    world.write({"berm.yaml": f"tier: {asked}\n"})
+    assert world.json("policy", "show")["tier"] == result
+
+
+def test_doctor_lists_the_tiers_and_a_bad_accelerator_gets_no_weaker_one(world):
+    checks = {check["name"]: check for check in world.json("doctor", env=MACHINE)["checks"]}
+    assert checks["gvisor"]["status"] == "ok" and "emulating" in checks["microvm"]["detail"]
+    assert {"wasm", "js"} < set(checks)
+    said = world.run("touch ran", "--tier", "microvm", env={"BERM_ACCEL": "xen"}, status=125).stderr
+    assert "will not use a weaker one" in said and "BERM_ACCEL must be" in said
+
+
+@in_a_machine
+def test_emulation_is_called_no_boundary_even_when_quiet(world):
+    assert EMULATED in world.start("true", "--quiet").communicate()[1]
+
+
+@in_a_machine
+def test_clones_of_one_snapshot_have_their_own_random_bytes_and_the_right_time(world):
+    seen = [world.run("od -An -tx8 -N8 /dev/urandom; date +%s").stdout.split() for _ in range(2)]
+    assert seen[0][0] != seen[1][0] and time.time() - 5 < int(seen[1][1]) <= time.time()
+
+
+@in_a_machine
+def test_a_spare_is_used_once_and_gc_ends_the_pool(world):
+    def spares():
+        return list(world.state.glob("pool/*.socket"))
+
+    world.env["BERM_POOL"] = "1"
+    try:
+        world.run("touch /tmp/mine", "--rm")
+        wait_until(spares, "a spare", 60)
+        live = world.live()
+        names = read_all(live.supervisor(), "comm")
+        assert "berm-bridge\n" in names and "berm-machine\n" not in names
+        live.do("test ! -e /tmp/mine")
+        live.end()
+    finally:
+        world.berm("gc", "--all")
+    assert not spares() and not list(world.state.glob("machines/*/*"))
+
+
+@in_gvisor
+def test_without_subordinate_ids_a_snapshot_says_that_it_has_only_files(world):
+    world.create()
+    world.exec("touch new; sleep 60 &")
+    assert "gVisor needs subordinate ids" in world.berm("fork", "box", "twin").stderr
+    world.exec("test -e new; ! pgrep sleep", "twin")
+
+
+@pytest.fixture
+def rogue(world):
+    """Runs a berm whose agent is tests/tiers/rogue.c."""
+    place = world.top / "bin"
+    place.mkdir()
+    for path in BUILD.glob("berm*"):
+        if path.is_file() and path.name != "berm-agent":
+            shutil.copy2(path, place)
+    shutil.copy2(BUILD / "rogue-agent", place / "berm-agent")
+    return lambda how, *flags, **options: world.execute(
+        [place / "berm", "run", "--tier", world.tier, *flags, "--", how], **options)
+
+
+@in_gvisor
+def test_a_guest_that_breaks_the_protocol_is_ended_and_its_words_stay_text(rogue):
+    for how, why in (("garbage", "a message is malformed"), ("ended", "unknown type"),
+                     ("malformed", "its init failed"), ("escapes", r"\x1b]0;owned\x07\x0aberm")):
+        assert why in rogue(how, status=137).stderr
+
+
+@in_gvisor
+def test_a_guest_that_floods_is_held_to_its_window_and_its_time(world, rogue):
+    unread, output = os.pipe()
+    drain = subprocess.Popen(["sh", "-c", "sleep 3; cat > /dev/null"], stdin=unread)
+    assert "more than there was room for" in rogue("overrun", stdout=output, status=137).stderr
+    os.close(output)
+    os.close(unread)
+    drain.wait()
+    rogue("flood", "--time", "1s", "--name", "flood", status=124)
+    assert world.log_file("flood").stat().st_size < 100_000
+
+
+@in_guests
+def test_a_guest_that_hangs_or_panics_ends_the_run(rogue):
+    rogue("hang", "--time", "500ms", status=124)
+    assert "the guest has failed" in rogue("panic", status=137).stderr
