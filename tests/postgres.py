@@ -130,7 +130,9 @@ class Shop:
         add(world, cluster.make("app", "shop").url)
 
     def install(self, world):
-        shutil.copytree(self.state, world.state, symlinks=True, copy_function=os.link)
+        (world.state / "version").unlink(missing_ok=True)
+        shutil.copytree(self.state, world.state, symlinks=True, copy_function=os.link,
+                        dirs_exist_ok=True)
         return self.cluster.make("app", "shop")
 
 

@@ -9,6 +9,10 @@
 
 #define CPU_PERIOD 100000
 
+/* At its limit the kernel drops the programs' own pages and reads them again, for minutes. So it
+ * gets this much more, and the agent strikes at the limit itself. */
+#define CACHE_ROOM (24 * MIB)
+
 /* What a login has on most systems. */
 #define FILES_SOFT 1024
 #define FILES_HARD 524288
@@ -32,7 +36,7 @@ int limits_prepare(struct agent *agent, struct error *err)
     AUTO_FD top = dir_open("/sys/fs/cgroup");
     agent->cgroup = dir_make(top, "sandbox", 0700);
     /* Init is one task more. Whole CPUs are held by the machine's shape. */
-    if (agent->cgroup < 0 || set(agent->cgroup, "memory.max", setup->memory) < 0 ||
+    if (agent->cgroup < 0 || set(agent->cgroup, "memory.max", setup->memory + CACHE_ROOM) < 0 ||
         set(agent->cgroup, "pids.max", setup->tasks ? setup->tasks + 1 : 0) < 0 ||
         set(agent->cgroup, "cpu.max", setup->cpus * CPU_PERIOD / 1000) < 0)
         return FAIL_ERRNO(err, "cannot set the guest's limits");
@@ -57,19 +61,29 @@ int limits_enter(const struct agent *agent, struct error *err)
     return 0;
 }
 
-static bool has_counted(int events, const char *label)
+static uint64_t field_of(int file, const char *label)
 {
-    char text[256] = "";
-    const char *found = pread(events, text, sizeof(text) - 1, 0) > 0 ? strstr(text, label) : NULL;
+    char text[1024] = "";
+    const char *found = pread(file, text, sizeof(text) - 1, 0) > 0 ? strstr(text, label) : NULL;
 
-    return found && strtoul(found + strlen(label), NULL, 10) > 0;
+    return found ? strtoull(found + strlen(label), NULL, 10) : 0;
+}
+
+static bool is_out_of_memory(const struct agent *agent)
+{
+    if (field_of(agent->events[true], "\nmax ") == 0)
+        return false;
+    AUTO_FD stat = file_open_beneath(agent->cgroup, "memory.stat", O_RDONLY, 0);
+    return field_of(agent->events[true], "\noom_kill ") > 0 ||
+           field_of(stat, "anon ") + field_of(stat, "\nshmem ") > agent->setup.memory;
 }
 
 void limits_report(struct agent *agent)
 {
     bool crowded = agent->setup.tasks && agent->tracer.tasks >= agent->setup.tasks;
-    const bool reached[] = {agent->is_machine ? has_counted(agent->events[false], "max ") : crowded,
-                            agent->is_machine && has_counted(agent->events[true], "oom_kill ")};
+    const bool reached[] = {agent->is_machine ? field_of(agent->events[false], "max ") > 0
+                                              : crowded,
+                            agent->is_machine && is_out_of_memory(agent)};
 
     for (size_t which = 0; which < COUNT(reached); which++) {
         if (reached[which] && !agent->struck[which])

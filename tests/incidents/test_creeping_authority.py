@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.every_tier
+@pytest.mark.every_tier("process", "gvisor")  # Each size of memory would be another boot.
 def test_the_widening_is_flagged_from_the_fifth_step_on(world):
     flags, flagged = ["--memory", "1G"], []
     for step in range(20):

@@ -24,7 +24,7 @@ def test_it_has_another_kernel_and_nothing_of_the_hosts_and_dies_with_its_superv
     assert live.do("uname -r").strip() != KERNEL
     assert live.do("tail -n +3 /proc/net/dev | cut -d: -f1").split() == ["lo"]
     assert live.do("cat /proc/[0-9]*/comm").split()[:2] == ["berm-init", "sh"]
-    live.do("kill -9 -1 2>&-; ! ls /proc/1/fd/ 2>&- | grep . && touch kept")
+    live.do("kill -9 -1 2>&-; ! readlink /proc/1/fd/3 && ! (: < /proc/1/mem) 2>&- && touch kept")
     assert set(live.do("awk '/^Cap/ {print $2}' /proc/self/status").split()) == {"0" * 16}
     runtime = descendants(live.supervisor())
     os.kill(live.supervisor(), 9)
