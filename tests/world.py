@@ -60,15 +60,6 @@ def descendants(pid):
     return found + [below for child in found for below in descendants(child)]
 
 
-def read_all(pid, name):
-    """That file of /proc, for each descendant that is still there."""
-    found = []
-    for below in descendants(pid):
-        with contextlib.suppress(OSError):
-            found.append(Path(f"/proc/{below}/{name}").read_text())
-    return found
-
-
 def child_named(pid, name):
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     return next((int(child) for child in children
@@ -79,6 +70,7 @@ class Live:
     """A sandbox with a shell in it that takes one command at a time."""
 
     def __init__(self, world, *flags):
+        self.state = world.state
         self.process = subprocess.Popen(
             world.command([BERM, "run", *flags, "--", "sh"]), cwd=world.project, env=world.env,
             text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -97,6 +89,11 @@ class Live:
     def supervisor(self):
         pid = self.process.pid
         return child_named(pid, "berm-supervisor")
+
+    def runtime(self):
+        """Every process that serves it. A machine's holder is nobody's child."""
+        tops = [self.supervisor(), *processes_with(f"berm-machine restore {self.state} ")]
+        return tops + [pid for top in tops for pid in descendants(top)]
 
     def gateway(self):
         return child_named(self.supervisor(), "berm-gateway")

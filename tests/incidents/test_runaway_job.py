@@ -2,10 +2,11 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
-from world import processes_with, read_all, wait_until
+from world import processes_with, wait_until
 
 MARK = f"runaway-{os.getpid()}"
 ACCIDENT = f"""
@@ -42,11 +43,13 @@ def test_with_berm_it_has_half_a_core_and_ends_with_the_agent(world):
 def test_a_guest_has_about_half_a_core_of_the_hosts_too(world):
     """Its own clocks do not know when the host has stopped it. A runtime takes some more."""
     def used():
-        fields = [stat.rsplit(")", 1)[1].split() for stat in read_all(live.supervisor(), "stat")]
+        fields = [Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split() for pid in pids]
         return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
 
     live = world.live("--cpus", "0.5")
     live.do("for core in 1 2; do timeout 20 sh -c 'while :; do :; done' & done; sleep 1")
+    pids = [pid for pid in live.runtime() if Path(f"/proc/{pid}/comm").read_text().startswith(
+        ("exe", "runsc", "qemu"))]
     start, before = time.monotonic(), used()
     time.sleep(2)
     assert 0.05 < (used() - before) / (time.monotonic() - start) < 0.85

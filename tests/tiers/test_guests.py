@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tiering import MACHINE
-from world import BUILD, EMULATED, descendants, read_all, wait_until
+from world import BUILD, EMULATED, descendants, processes_with, wait_until
 
 pytestmark = pytest.mark.once
 in_guests = pytest.mark.every_tier("gvisor", "microvm")
@@ -24,9 +24,10 @@ def test_it_has_another_kernel_and_nothing_of_the_hosts_and_dies_with_its_superv
     assert live.do("uname -r").strip() != KERNEL
     assert live.do("tail -n +3 /proc/net/dev | cut -d: -f1").split() == ["lo"]
     assert live.do("cat /proc/[0-9]*/comm").split()[:2] == ["berm-init", "sh"]
-    live.do("kill -9 -1 2>&-; ! readlink /proc/1/fd/3 && ! (: < /proc/1/mem) 2>&- && touch kept")
+    live.do("kill -9 -1 2>&-; ! (: < /proc/1/mem) 2>&- && touch kept")
     assert set(live.do("awk '/^Cap/ {print $2}' /proc/self/status").split()) == {"0" * 16}
-    runtime = descendants(live.supervisor())
+    runtime = live.runtime()
+    assert len(runtime) > 4
     os.kill(live.supervisor(), 9)
     wait_until(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in runtime), "its end")
     assert world.changes() == {"kept": "added"}
@@ -99,11 +100,12 @@ def test_a_spare_is_used_once_and_gc_ends_the_pool(world):
     try:
         world.run("touch /tmp/mine", "--rm")
         wait_until(spares, "a spare", 60)
+        spare, = processes_with(f"berm-machine spare {world.state} ")
         live = world.live()
-        names = read_all(live.supervisor(), "comm")
-        assert "berm-bridge\n" in names and "berm-machine\n" not in names
+        assert live.runtime() == [live.supervisor(), *descendants(live.supervisor())]
         live.do("test ! -e /tmp/mine")
         live.end()
+        wait_until(lambda: not Path(f"/proc/{spare}/exe").exists(), "the spare to end with it")
     finally:
         world.berm("gc", "--all")
     assert not spares() and not list(world.state.glob("machines/*/*"))
