@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
@@ -29,7 +28,7 @@ def test_it_has_another_kernel_and_nothing_of_the_hosts_and_dies_with_its_superv
     runtime = live.runtime()
     assert len(runtime) > 4
     os.kill(live.supervisor(), 9)
-    wait_until(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in runtime), "its end")
+    wait_until(lambda: not set(runtime) & set(processes_with(" ")), "its end")
     assert world.changes() == {"kept": "added"}
 
 
@@ -105,7 +104,7 @@ def test_a_spare_is_used_once_and_gc_ends_the_pool(world):
         assert live.runtime() == [live.supervisor(), *descendants(live.supervisor())]
         live.do("test ! -e /tmp/mine")
         live.end()
-        wait_until(lambda: not Path(f"/proc/{spare}/exe").exists(), "the spare to end with it")
+        wait_until(lambda: spare not in processes_with(" "), "the spare to end with it")
     finally:
         world.berm("gc", "--all")
     assert not spares() and not list(world.state.glob("machines/*/*"))
