@@ -82,7 +82,7 @@ archive = static_library(
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
   + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
   + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
-  + cli_sources + share_sources + tunnel_sources + bridge_sources,
+  + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources,
   include_directories: include,
   dependencies: headers,
 )

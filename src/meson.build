@@ -37,8 +37,8 @@ workspace_sources = files(
 gateway_sources = files(
   'gateway/agent.c', 'gateway/authority.c', 'gateway/budget.c', 'gateway/connection.c',
   'gateway/credentials.c', 'gateway/dial.c', 'gateway/dns.c', 'gateway/entrance.c',
-  'gateway/exchange.c', 'gateway/fields.c', 'gateway/gateway.c', 'gateway/http1.c',
-  'gateway/http2.c', 'gateway/names.c', 'gateway/porter.c', 'gateway/proxy.c', 'gateway/reader.c',
+  'gateway/exchange.c', 'gateway/gateway.c', 'gateway/http1.c', 'gateway/http2.c',
+  'gateway/names.c', 'gateway/porter.c', 'gateway/proxy.c', 'gateway/reader.c',
   'gateway/redirect.c', 'gateway/relay.c', 'gateway/report.c', 'gateway/resolver.c',
   'gateway/screen.c', 'gateway/setup.c', 'gateway/sigv4.c', 'gateway/sniff.c', 'gateway/stream.c',
   'gateway/tls.c', 'gateway/vault.c',
@@ -69,6 +69,12 @@ machine_sources = files(
 share_sources = files(
   'share/chains.c', 'share/contents.c', 'share/entries.c', 'share/files.c', 'share/listings.c',
   'share/nodes.c', 'share/saved.c', 'share/share.c', 'share/sites.c',
+)
+http_sources = files(
+  'http/fields.c',
+)
+server_sources = files(
+  'server/log.c',
 )
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',

@@ -7,6 +7,7 @@ from lab import Lab
 from postgres import Cluster, Shop
 from screen import Screen
 from servers import Servers
+from service import Service
 from world import World
 
 
@@ -55,6 +56,13 @@ def servers(lab, world):
     yield made
     made.close()
     lab.reset()
+
+
+@pytest.fixture
+def service(world):
+    made = Service(world)
+    yield made
+    made.close()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "gateway/connection.h"
-#include "gateway/fields.h"
+#include "http/fields.h"
 
 struct body {
     struct evbuffer *bytes;

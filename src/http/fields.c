@@ -1,4 +1,4 @@
-#include "gateway/fields.h"
+#include "http/fields.h"
 
 #include <ctype.h>
 #include <nghttp2/nghttp2.h>

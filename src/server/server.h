@@ -1,0 +1,92 @@
+/*
+ * `berm serve` and `berm ui`. One process accepts, and each connection gets a child that blocks.
+ * All that lasts is on the disk, and each sandbox has its own supervisor, so nothing is lost with
+ * any of these processes.
+ *
+ *     listener.c ─┬─ a child for each connection ── dispatch.c ─┬─ E2B's routes
+ *                 │                                             ├─ berm's own, and the console
+ *                 │                                             └─ a sandbox's port
+ *                 └─ the warden: time-outs and warm pools
+ */
+#pragma once
+
+#include "http/http.h"
+#include "sandbox/state.h"
+#include "server/keys.h"
+
+#define SERVER_JSON_MAX MIB
+
+enum counter {
+    COUNTER_CREATED,
+    COUNTER_FROM_POOL,
+    COUNTER_KILLED,
+    COUNTER_EXPIRED,
+    COUNTER_OVERLOADS,
+    COUNTER_COUNT
+};
+
+struct server {
+    const struct state *state;
+    bool is_local; /* `berm ui`: the console alone, over all of the user's sandboxes */
+    char *berm;    /* the program */
+    char *tier;    /* the least that any sandbox gets */
+    char *domain;  /* a sandbox's port is PORT-ID.DOMAIN */
+    char *host;    /* where it listens */
+    uint16_t port;
+    bool secure;
+    unsigned pool;           /* warm sandboxes for each key and template in use */
+    unsigned sandboxes_max;  /* over all keys */
+    char *token;             /* of `berm ui`, in place of a key */
+    struct tallies *tallies; /* shared by all of its processes */
+};
+
+/* One request. */
+struct call {
+    const struct server *server;
+    struct http *http;
+    struct api_key key; /* the caller's, on a route that needs one */
+    struct strv words;  /* what the route's stars stand for */
+};
+
+/*
+ * It answers, or fails and leaves that to its caller. An `err->code` of 400 to 599 is then the
+ * status, and any other failure is a 500 whose cause only the server's log gets.
+ */
+typedef int handler(struct call *call, struct error *err);
+
+struct route {
+    const char *method, *pattern;
+    handler *handle;
+    bool is_open; /* it needs no key, or checks for itself */
+};
+
+/* Each ends with an empty one. `berm ui` has only the second. */
+extern const struct route e2b_routes[], console_routes[];
+
+/* Whether the request is for a port inside a sandbox, by its Host or its E2b-Sandbox-Id. */
+bool ports_are_addressed(const struct server *server, const struct http *http);
+handler ports_serve;
+
+/* Runs in a process of its own until the server ends, and is started again if it dies. */
+void warden_run(const struct server *server);
+
+/* Returns once it has been told to end, and has drained. `tls` is NULL, or from tls.h. */
+struct tls_server;
+int server_run(struct server *server, struct tls_server *tls, struct error *err);
+
+/* Answers one request. */
+void server_dispatch(const struct server *server, struct http *http);
+
+/* Fills in `call->key` from X-API-Key or a bearer token, and counts the request against its rate.
+ */
+handler server_authenticate;
+
+/* Fails with 429, and says when to come back. */
+PRINTF(4, 5)
+int server_overloaded(struct call *call, unsigned seconds, struct error *err, const char *format,
+                      ...);
+
+void server_count(const struct server *server, enum counter counter);
+
+/* Writes one line of JSON to standard error. Takes `fields`. */
+void server_log(const char *event, json_t *fields);
