@@ -154,7 +154,8 @@ Prints the path of a read-only copy of the sandbox, or starts the editor on it.
 
 Starts a sandbox that stays until it is discarded. It takes the policy flags
 below, and keeps them. With *--snapshot-each*, every *exec* takes a snapshot
-first.
+first. With *--tenant* _n_ and *--image @host*, its user and its root are
+subordinate ids that no other _n_ has.
 
 ## exec name command...
 

@@ -20,7 +20,8 @@ audit_sources = files(
 jail_sources = files(
   'jail/confine.c', 'jail/diagnose.c', 'jail/jail.c', 'jail/landlock.c', 'jail/masks.c',
   'jail/mount.c', 'jail/network.c', 'jail/overlay.c', 'jail/plan.c', 'jail/privileges.c',
-  'jail/root.c', 'jail/seccomp.c', 'jail/sighting.c', 'jail/syscalls.c', 'jail/trap.c',
+  'jail/root.c', 'jail/seccomp.c', 'jail/sighting.c', 'jail/syscalls.c', 'jail/tenant.c',
+  'jail/trap.c',
 )
 limits_sources = files(
   'limits/cgroup.c', 'limits/delegation.c', 'limits/usage.c',
@@ -96,17 +97,17 @@ sandbox_sources = files(
   'sandbox/chore.c', 'sandbox/contents.c', 'sandbox/control.c', 'sandbox/copy.c',
   'sandbox/databases.c', 'sandbox/environment.c', 'sandbox/gate.c', 'sandbox/grants.c',
   'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
-  'sandbox/images.c', 'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c',
-  'sandbox/launch.c', 'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c',
-  'sandbox/logins.c', 'sandbox/memory.c', 'sandbox/narrow.c', 'sandbox/observe.c',
-  'sandbox/offshoots.c', 'sandbox/outfit.c', 'sandbox/oversight.c', 'sandbox/presets.c',
-  'sandbox/project.c', 'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c',
-  'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c',
-  'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c',
-  'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c',
-  'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c',
-  'sandbox/touched.c', 'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c',
-  'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/hosted.c', 'sandbox/hosted_layout.c', 'sandbox/images.c', 'sandbox/import.c',
+  'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c', 'sandbox/layers.c',
+  'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c', 'sandbox/memory.c',
+  'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
+  'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c',
+  'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c',
+  'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c',
+  'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c',
+  'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c',
+  'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c',
+  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',

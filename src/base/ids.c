@@ -64,6 +64,16 @@ static void add_extent(struct buf *lines, uint32_t inside, uint32_t outside, uin
         buf_printf(lines, "%u %u %u\n", inside, outside, count);
 }
 
+static void describe_tenant(uint32_t tenant, uint32_t user, uint32_t own, uint32_t first,
+                            struct buf *lines)
+{
+    const uint32_t inside[] = {0, user, IDS_COUNT - 2};
+
+    for (uint32_t i = 0; i < COUNT(inside); i++)
+        add_extent(lines, inside[i], first + IDS_COUNT / 2 + (tenant - 1) * 3 + i, 1);
+    add_extent(lines, IDS_BUILDER, own, 1);
+}
+
 static void describe(uint32_t inside, uint32_t own, uint32_t first, bool unchanged,
                      struct buf *lines)
 {
@@ -99,8 +109,13 @@ static int map_process(pid_t pid, const struct id_map *map, bool unchanged, stru
     AUTO_BUF users = {0};
     AUTO_BUF groups = {0};
 
-    describe(map->uid, geteuid(), map->first_uid, unchanged, &users);
-    describe(map->gid, getegid(), map->first_gid, unchanged, &groups);
+    if (map->tenant && !unchanged) {
+        describe_tenant(map->tenant, map->uid, geteuid(), map->first_uid, &users);
+        describe_tenant(map->tenant, map->gid, getegid(), map->first_gid, &groups);
+    } else {
+        describe(map->uid, geteuid(), map->first_uid, unchanged, &users);
+        describe(map->gid, getegid(), map->first_gid, unchanged, &groups);
+    }
     if (file_set(AT_FDCWD, setgroups, "deny") < 0)
         return FAIL_ERRNO(err, "cannot use a new user namespace");
     TRY(write_map(pid, 'u', &users, err));

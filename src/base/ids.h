@@ -8,6 +8,10 @@
 /* How many subordinate ids of each kind are used. */
 #define IDS_COUNT 65536
 
+/* A tenant has three ids of the upper half, which images seldom use: root, its user and nobody. */
+#define IDS_TENANTS_MAX 10000
+#define IDS_BUILDER 65533 /* the caller, inside a tenant's map */
+
 /*
  * Inside, the caller is `uid` and `gid`. With subordinate ranges, each other id below IDS_COUNT is
  * that far into its range. Without them there is no other.
@@ -15,6 +19,7 @@
 struct id_map {
     uint32_t uid, gid;
     uint32_t first_uid, first_gid; /* of the ranges on the host, or 0 */
+    uint32_t tenant; /* if not 0, `uid` and `gid` are this tenant's, and not the caller */
 };
 
 /* Fills in the ranges, if the user has them and the programs that map them are installed. */

@@ -24,6 +24,20 @@ static struct {
     int namespace;
 } runsc;
 
+/* A line may not span two of the jail's own, so each of those gives one. */
+static int mirror_own_map(char kind, struct buf *map)
+{
+    AUTO_FREE char *path = text_format("/proc/self/%cid_map", kind);
+    AUTO_BUF text = {0};
+    AUTO_STRV fields = {0};
+
+    TRY(file_read(AT_FDCWD, path, 4096, &text));
+    strv_split(&fields, buf_text(&text), " \n");
+    for (size_t i = 0; i + 2 < fields.count; i += 3)
+        buf_printf(map, "%s %s %s\n", fields.items[i], fields.items[i], fields.items[i + 2]);
+    return 0;
+}
+
 /* An image with subordinate ids has them all. Otherwise the user is root, as --rootless has it. */
 static int map_ids(const struct bridge_setup *setup, pid_t pid, char kind, uint32_t own)
 {
@@ -36,12 +50,7 @@ static int map_ids(const struct bridge_setup *setup, pid_t pid, char kind, uint3
             buf_printf(&map, "%u %u 1\n", NOBODY, own == NOBODY ? NOBODY - 1 : NOBODY);
         return file_set(AT_FDCWD, path, map.data);
     }
-    /* A line may not span two of the jail's own. */
-    if (own > 0)
-        buf_printf(&map, "0 0 %u\n", LESSER(own, IDS_COUNT));
-    buf_printf(&map, "%u %u 1\n", own, own);
-    if (own + 1 < IDS_COUNT)
-        buf_printf(&map, "%u %u %u\n", own + 1, own + 1, IDS_COUNT - own - 1);
+    TRY(mirror_own_map(kind, &map));
     return file_set(AT_FDCWD, path, map.data);
 }
 

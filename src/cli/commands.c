@@ -106,7 +106,8 @@ const struct command commands[] = {
      "It keeps its files and its flags until it is discarded. It stops when it has had no process\n"
      "for a while, and the next exec starts it again.",
      "berm create box --allow @npm\nberm create box --image debian --snapshot-each\nberm create box --home claude --idle 2h",
-     FLAGS({"snapshot-each", 0, NULL, "take a snapshot before each exec"}, QUIET, JSON, WORKSPACE,
+     FLAGS({"snapshot-each", 0, NULL, "take a snapshot before each exec"},
+           {"tenant", 0, "N", "run @host on user ids that no other N has"}, QUIET, JSON, WORKSPACE,
            POLICY),
      1, .takes_policy = true},
     {"exec", "NAME [FLAGS] [--] CMD...", "run a command in a sandbox, beside any others",

@@ -1,5 +1,9 @@
 /* `create` and `stop`. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/dir.h"
+#include "base/ids.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "cli/implementations.h"
@@ -30,19 +34,34 @@ static int check_name_is_free(const struct state *state, const char *name, struc
                 name);
 }
 
+static int read_tenant(const struct invocation *call, uint32_t *tenant, struct error *err)
+{
+    const char *text = cli_value(call, "tenant");
+    unsigned long number = text && !text[strspn(text, "0123456789")] ? strtoul(text, NULL, 10) : 0;
+
+    if (text && (number < 1 || number > IDS_TENANTS_MAX))
+        return FAIL(err, "--tenant %.20s: the subordinate ids have room for the tenants 1 to %d",
+                    text, IDS_TENANTS_MAX);
+    *tenant = (uint32_t)number;
+    return 0;
+}
+
 static int create(struct invocation *call, struct sandbox *sandbox, struct error *err)
 {
     const char *name = strv_words(&call->names)[0];
     const struct project *project = &call->project;
     AUTO_SESSION creator = SESSION_INIT;
     AUTO_SESSION first = SESSION_INIT;
+    uint32_t tenant = 0;
 
+    TRY(read_tenant(call, &tenant, err));
     /* Two at once could each take the other's directory for a leftover. */
     AUTO_FD turn = state_take_turn(&call->state, "create.lock", err);
     TRY(turn);
     if (name)
         TRY(check_name_is_free(&call->state, name, err));
     TRY(sandbox_create(&call->state, name, project->workspace, sandbox, err));
+    sandbox->tenant = tenant;
     sandbox->named = sandbox->lasting = true;
     sandbox->snapshots_each_exec = cli_has(call, "snapshot-each");
     if (sandbox_lock(sandbox, LOCK_STARTING, true) < 0)

@@ -4,6 +4,7 @@
 #include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -18,6 +19,7 @@
 #include "jail/privileges.h"
 #include "jail/root.h"
 #include "jail/seccomp.h"
+#include "jail/tenant.h"
 #include "jail/trap.h"
 #include "wire/protocol.h"
 
@@ -100,6 +102,9 @@ static int enter_jail(struct entry *entry, struct error *err)
         fd_close(&entry->network.handle);
     TRY(root_enter(plan, &entry->root, err));
     umask(user_mask);
+    if (plan->hostname && sethostname(plan->hostname, strlen(plan->hostname)) < 0)
+        return FAIL_ERRNO(err, "cannot set the sandbox's host name");
+    TRY(tenant_become(plan, err));
     TRY(privileges_limit_resources(plan, err));
     TRY(privileges_drop(plan, err));
     return landlock_restrict(plan, entry->init, err);

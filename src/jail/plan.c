@@ -144,7 +144,13 @@ static const struct jail_mount *holder_of(const struct jail_plan *plan, size_t c
 
 const struct jail_mount *jail_plan_holder(const struct jail_plan *plan, const char *path)
 {
-    return holder_of(plan, plan->mounts.count, path);
+    const struct jail_mount *holder = holder_of(plan, plan->mounts.count, path);
+
+    FOR_EACH (mount, &plan->mounts)
+        if (mount->moved_from && path_below(path, mount->moved_from) &&
+            !(holder && path_below(holder->target, mount->moved_from)))
+            return mount;
+    return holder;
 }
 
 bool jail_plan_shows(const struct jail_plan *plan, const char *path)
@@ -158,6 +164,7 @@ static void mount_free(struct jail_mount *mount)
 {
     free(mount->target);
     free(mount->source);
+    free(mount->moved_from);
     free(mount->upper);
     free(mount->work);
     strv_free(&mount->above);

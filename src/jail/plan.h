@@ -23,8 +23,9 @@ enum mount_kind {
 
 struct jail_mount {
     enum mount_kind kind;
-    char *target; /* absolute, inside the jail */
-    char *source; /* absolute and free of links, on the host */
+    char *target;     /* absolute, inside the jail */
+    char *source;     /* absolute and free of links, on the host */
+    char *moved_from; /* if not NULL, masks name its files as if it were mounted there */
     /* An overlay is, from the top: `upper`, the layers `above`, masks, those `below`, `source`. */
     char *upper, *work;
     struct strv above, below;
@@ -72,17 +73,18 @@ struct jail_plan {
     } masks;
     uid_t uid; /* on the host, and without an image also inside */
     gid_t gid;
-    uid_t inner_uid;       /* if not 0, the user has this id inside instead */
-    bool image;            /* its first mount is the root, and init is told so; see privileges.h */
-    bool mapped; /* it has `ids`, as one with an image always has */
+    uid_t inner_uid; /* if not 0, the user has this id inside instead */
+    bool image;      /* its first mount is the root, and init is told so; see privileges.h */
+    bool mapped;     /* it has `ids`, as one with an image always has */
     struct id_map ids;
     uint32_t capabilities; /* that init keeps, beside those for an image */
 
     /* A guest's tree: of this plan only the mounts count, less /proc, /sys and devices. */
     const struct jail_plan *inner;
-    char *init;    /* the program that becomes process 1 */
-    char *view;    /* the target of the mount that jail.view is to show, or NULL */
-    bool resolver; /* make a socket for DNS queries, see network.h */
+    char *init;           /* the program that becomes process 1 */
+    char *view;           /* the target of the mount that jail.view is to show, or NULL */
+    const char *hostname; /* or NULL for the host's */
+    bool resolver;        /* make a socket for DNS queries, see network.h */
     bool nesting;
     bool narrow; /* only the system calls that a language runtime needs */
     bool landlock_required;

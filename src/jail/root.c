@@ -11,6 +11,7 @@
 #include "jail/masks.h"
 #include "jail/mount.h"
 #include "jail/overlay.h"
+#include "jail/tenant.h"
 
 /* The new root is put together on a directory that every system has and no plan takes from. */
 #define STAGE_POINT "/proc/fs"
@@ -148,6 +149,8 @@ static int new_overlay(struct builder *builder, const struct jail_mount *mount, 
         open_layers(builder, &mount->below, &lowers) < 0 ||
         (source >= 0 && overlay_add_lower(&lowers, fd_copy(source)) < 0))
         return FAIL_ERRNO(err, "cannot open the layers of %s", target);
+    if (mount->moved_from && tenant_give(builder->plan, upper) < 0)
+        return FAIL_ERRNO(err, "cannot give %s to the tenant", target);
     TRY(fill_masks(builder, mount, target, source, masks, err));
 
     int *branches = builder->result->branches;
@@ -159,7 +162,7 @@ static int new_overlay(struct builder *builder, const struct jail_mount *mount, 
 static int add_branch(struct builder *builder, const struct jail_mount *mount, int source,
                       struct error *err)
 {
-    int overlay = new_overlay(builder, mount, mount->target, source, err);
+    int overlay = new_overlay(builder, mount, mount->moved_from ?: mount->target, source, err);
 
     if (overlay >= 0)
         return attach(builder, overlay, mount->target, err) < 0 && !mount->optional ? -1 : 0;
@@ -389,6 +392,8 @@ static int add_from_host(struct builder *builder, const struct jail_mount *mount
     case MOUNT_WRITE:
         return add_writable(builder, mount, source, err);
     case MOUNT_OWN:
+        if (tenant_give(builder->plan, source) < 0)
+            return FAIL_ERRNO(err, "cannot give %s to the tenant", mount->target);
         return attach(builder, mount_clone(source, MOUNT_SAFE), mount->target, err);
     default:
         /* Read-only keeps the node's mode and owner as they are. It can still be written to. */

@@ -251,7 +251,8 @@ static int parse_word(const struct key *key, const char *value, char **item, str
     const char *marks = key == &policy_keys[KEY_IMAGE] ? "-_./:@" : "-_.";
 
     *item = text_copy(value);
-    if (text_is_name(value, marks, key == &policy_keys[KEY_IMAGE] ? 240 : 64))
+    if ((key == &policy_keys[KEY_IMAGE] && text_equal(value, "@host")) ||
+        text_is_name(value, marks, key == &policy_keys[KEY_IMAGE] ? 240 : 64))
         return 0;
     return FAIL(err, "\"%.60s\" is not a name: that has letters, digits and %s, and is short",
                 value, marks);

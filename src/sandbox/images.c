@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sandbox/hosted.h"
 
 #define IMAGE_FILE "image.json"
 #define FORMAT_VERSION 1
@@ -67,7 +68,9 @@ int image_read(const struct state *state, const char *layer, struct image *image
         .ids = {(uint32_t)json_stored_number(object, "uid"),
                 (uint32_t)json_stored_number(object, "gid"),
                 (uint32_t)json_stored_number(object, "first_uid"),
-                (uint32_t)json_stored_number(object, "first_gid")},
+                (uint32_t)json_stored_number(object, "first_gid"),
+                (uint32_t)json_stored_number(object, "tenant")},
+        .hosted = json_is_true(json_object_get(object, "hosted")),
         .user = json_stored_text(object, "user"),
         .home = json_stored_text(object, "home"),
         .dir = json_stored_text(object, "dir"),
@@ -82,6 +85,8 @@ int image_find(const struct state *state, const char *name, struct image *image,
 {
     AUTO_FREE char *path = NULL;
 
+    if (text_equal(name, HOSTED_NAME))
+        return hosted_find(state, 0, image, err);
     TRY(locate(state, name, &path, err));
     AUTO_FREE char *layer = layers_read_reference(state->dir, path);
     if (!layer)
@@ -92,8 +97,16 @@ int image_find(const struct state *state, const char *name, struct image *image,
 int image_store(const struct layers *layers, const char *name, const char *files,
                 struct image *image, struct error *err)
 {
-    const struct id_map *ids = &image->ids;
     AUTO_FREE char *spelled = respell(name, '/', '%');
+
+    TRY(image_check_name(name, err));
+    return image_write(layers, spelled, files, image, err);
+}
+
+int image_write(const struct layers *layers, const char *reference, const char *files,
+                struct image *image, struct error *err)
+{
+    const struct id_map *ids = &image->ids;
     AUTO_JSON *object =
         json_pack("{sisososIsIsIsIsIsIsosososososo}", "version", FORMAT_VERSION, "digest",
                   json_store_text(image->digest), "source", json_store_text(image->source),
@@ -104,14 +117,15 @@ int image_store(const struct layers *layers, const char *name, const char *files
                   json_store_text(image->dir), "env", json_store_list(&image->env), "entrypoint",
                   json_store_list(&image->entrypoint), "command", json_store_list(&image->command));
 
-    TRY(image_check_name(name, err));
+    json_object_set_new(object, "tenant", json_integer(ids->tenant));
+    json_object_set_new(object, "hosted", json_boolean(image->hosted));
     AUTO_FD all = state_subdir(layers->state, STATE_IMAGES, err);
     TRY(all);
     AUTO_FD dir = layers_make(layers, files, &image->layer, err);
     TRY(dir);
     TRY(json_write_file(dir, IMAGE_FILE, object, false, err));
     TRY(layers_flush(layers, image->layer, err));
-    return layers_set_reference(all, spelled, image->layer, true, err);
+    return layers_set_reference(all, reference, image->layer, true, err);
 }
 
 int image_remove(const struct state *state, const char *name, struct error *err)

@@ -16,6 +16,7 @@ struct image {
     struct id_map ids; /* its user, and the map in which its files were made */
     char *user, *home; /* from its /etc/passwd; NULL if the user is not there */
     char *dir;         /* where commands start, or NULL */
+    bool hosted;       /* it shows the host's programs; see hosted.h */
     struct strv env, entrypoint, command;
 };
 
@@ -32,6 +33,10 @@ int image_read(const struct state *state, const char *layer, struct image *image
 
 /* Puts the record on `files`, which are on the disk, and names it, in place of any earlier one. */
 int image_store(const struct layers *layers, const char *name, const char *files,
+                struct image *image, struct error *err);
+
+/* The same under any `reference` in images/. One that starts with a dot is not listed. */
+int image_write(const struct layers *layers, const char *reference, const char *files,
                 struct image *image, struct error *err);
 
 /* Sandboxes that have the image keep it. */

@@ -160,7 +160,10 @@ static int make_whole(struct layout *layout, struct error *err)
     TRY(layout_hide_by_policy(layout, err));
     TRY(layout_guard_berm(layout, err));
     TRY(layout_hide_secrets(layout, err));
-    return layout_add_caches(layout, err);
+    if (!layout->image || !layout->image->hosted)
+        return layout_add_caches(layout, err);
+    layout_move_workspace(layout);
+    return 0;
 }
 
 int layout_make(struct layout *layout, struct error *err)

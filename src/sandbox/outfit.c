@@ -10,6 +10,7 @@
 #include "limits/usage.h"
 #include "sandbox/cache.h"
 #include "sandbox/homes.h"
+#include "sandbox/hosted.h"
 #include "sandbox/snapshots.h"
 #include "workspace/delta.h"
 #include "workspace/identity.h"
@@ -20,7 +21,14 @@ static int attach_image(struct sandbox *sandbox, const char *name, struct error 
     AUTO_IMAGE image = {0};
 
     TRY(layers_open(sandbox->state, &layers, err));
-    TRY(image_find(sandbox->state, name, &image, err));
+    TRY(text_equal(name, HOSTED_NAME) ? hosted_find(sandbox->state, sandbox->tenant, &image, err)
+                                      : image_find(sandbox->state, name, &image, err));
+    if (sandbox->tenant &&
+        (!image.hosted || (image.ids.first_uid && image.ids.tenant != sandbox->tenant)))
+        return FAIL(err,
+                    "--tenant %u: %s is neither " HOSTED_NAME
+                    " nor saved from a sandbox of that tenant",
+                    sandbox->tenant, name);
     text_replace(&sandbox->image, name);
     return layers_set_reference(sandbox->dir, SANDBOX_IMAGE, image.layer, false, err);
 }
@@ -51,6 +59,8 @@ int outfit_choose(struct sandbox *sandbox, const struct policy *policy, bool fre
         TRY(check_same(sandbox, policy, KEY_IMAGE, sandbox->image, err));
         return strict ? 0 : check_same(sandbox, policy, KEY_HOME, sandbox->home, err);
     }
+    if (sandbox->tenant && !image)
+        return FAIL(err, "--tenant needs --image " HOSTED_NAME);
     if (image && !sandbox->image)
         TRY(attach_image(sandbox, image, err));
     if (home && strict)
@@ -132,7 +142,7 @@ void outfit_mask_git_settings(struct layout *layout)
     static const char *const names[] = {".config/git/config", ".config/git/ignore"};
     AUTO_STRV texts = {0};
 
-    if (layout->sandbox->home || layout->image)
+    if (layout->image ? !layout->image->hosted : layout->sandbox->home != NULL)
         find_git_settings(layout, &texts);
     for (size_t i = 0; i < COUNT(names) && texts.count == COUNT(names); i++) {
         AUTO_FREE char *path = path_join(layout->inner_home, names[i]);
@@ -151,7 +161,7 @@ void outfit_write_git_settings(const struct layout *layout)
                        : -1;
     AUTO_STRV texts = {0};
 
-    if (home >= 0 && !file_exists(home, ".gitconfig"))
+    if (home >= 0 && !mount->moved_from && !file_exists(home, ".gitconfig"))
         find_git_settings(layout, &texts);
     if (texts.count != 2)
         return;

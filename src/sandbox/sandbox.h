@@ -51,6 +51,7 @@ struct sandbox {
     int dir, lock;
     int64_t saved;   /* when sandbox.json was last written */
     bool files_only; /* not stored: what is done to it now leaves a guest's memory out */
+    uint32_t tenant; /* that a new one asks for; stored as part of its image */
 
     char *workspace;
     char *git_dir; /* the repository's data, where it lies outside the workspace */

@@ -196,6 +196,8 @@ int layout_add_image(struct layout *layout, struct error *err)
     if (!plan->ids.first_uid)
         buf_add_text(jail_plan_offer_file(plan, "/etc/apt/apt.conf.d/99berm-ids"),
                      "APT::Sandbox::User \"root\";\n");
+    if (layout->image->hosted)
+        TRY(layout_add_hosted(layout, err));
     struct jail_mount *root = jail_plan_mount(plan, MOUNT_LAYERS, "/", NULL);
     TRY(layers_paths(layout->sandbox->state, layout->image->layer, LAYER_ROOT, &root->below, err));
     return give_part(layout->sandbox, root, LAYER_ROOT, err);

@@ -1,5 +1,6 @@
 #include "sandbox/uplink.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -246,7 +247,8 @@ static bool stays_inside(const struct egress *egress, const char *name)
 }
 
 /* A name that the host's file answers would never be asked of the gateway. */
-static void filter_hosts_file(const struct egress *egress, const char *machine, struct buf *out)
+static void filter_hosts_file(const struct egress *egress, const char *machine, bool with_others,
+                              struct buf *out)
 {
     AUTO_BUF text = {0};
     AUTO_STRV lines = {0};
@@ -254,7 +256,8 @@ static void filter_hosts_file(const struct egress *egress, const char *machine, 
     buf_add_text(out, "127.0.0.1 localhost\n::1 localhost\n");
     if (stays_inside(egress, machine))
         buf_printf(out, "127.0.0.1 %s\n", machine);
-    file_read(AT_FDCWD, "/etc/hosts", 64 * KIB, &text);
+    if (with_others)
+        file_read(AT_FDCWD, "/etc/hosts", 64 * KIB, &text);
     strv_split(&lines, buf_text(&text), "\r\n");
     STRV_EACH (line, &lines) {
         AUTO_STRV words = {0};
@@ -290,12 +293,14 @@ void uplink_lay_out(const struct uplink *uplink, struct layout *layout)
     struct utsname machine = {0};
 
     uname(&machine);
+    if (plan->hostname)
+        snprintf(machine.nodename, sizeof(machine.nodename), "%s", plan->hostname);
     plan->resolver = true;
     /* Without a search list, the C library makes one from the machine's name. */
     buf_printf(&jail_plan_mask(plan, MASK_REPLACE, "/etc/resolv.conf")->content,
                "nameserver %s\n%s", address_format(address_from_v4(GATEWAY_ADDRESS)).text,
                strchr(machine.nodename, '.') ? "search .\n" : "");
-    filter_hosts_file(egress, machine.nodename,
+    filter_hosts_file(egress, machine.nodename, !plan->hostname,
                       &jail_plan_mask(plan, MASK_REPLACE, "/etc/hosts")->content);
     /* A grant of the host's /run has no place to mount on. */
     if (uplink->shows_files && jail_plan_shows(plan, "/run"))

@@ -43,7 +43,8 @@ void guest_describe(const struct tier_launch *launch, struct bridge_setup *setup
                                   .trap_renames = plan->trap_renames,
                                   .observation = plan->observation,
                                   .tasks = policy_number(launch->policy, KEY_PROCESSES),
-                                  .hostname = text_copy(host.nodename)};
+                                  .hostname =
+                                      text_copy(plan->hostname ? plan->hostname : host.nodename)};
     umask(guest->umask);
     FOR_EACH (mount, &plan->mounts) {
         if (mount->kind != MOUNT_TMP || jail_plan_holder(plan, mount->target) != mount)
