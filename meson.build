@@ -76,6 +76,7 @@ helper_dir = 'libexec/berm'
 subdir('src')
 subdir('presets')
 subdir('runtimes')
+subdir('interpreter')
 
 archive = static_library(
   'berm',

@@ -32,7 +32,7 @@ static const struct {
     {"home/user", 0755, true},
     {"opt", 0755},
     {"root", 0700},
-    {"run", 0755},
+    {"run/berm-interpreter", 0755},
     {"srv", 0755},
     {"mnt", 0755},
     {"etc/profile.d", 0755},

@@ -185,13 +185,17 @@ int layout_add_image(struct layout *layout, struct error *err)
 {
     struct jail_plan *plan = &layout->plan;
     AUTO_FREE char *sudo = NULL;
+    AUTO_FREE char *interpreter = NULL;
 
     TRY(check_ids(layout, err));
     TRY(process_find_helper("berm-sudo", &sudo, err));
+    TRY(process_find_helper("interpreter", &interpreter, err));
     plan->image = true;
     plan->ids = layout->image->ids;
     AUTO_FREE char *real = path_resolve(sudo);
     jail_plan_mount(plan, MOUNT_READ, "/usr/local/bin/sudo", real);
+    AUTO_FREE char *real_interpreter = path_resolve(interpreter);
+    jail_plan_mount(plan, MOUNT_READ, "/run/berm-interpreter", real_interpreter);
     /* apt checks that it has become another user, and with one id there is none. */
     if (!plan->ids.first_uid)
         buf_add_text(jail_plan_offer_file(plan, "/etc/apt/apt.conf.d/99berm-ids"),
