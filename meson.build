@@ -104,7 +104,7 @@ executable(
   dependencies: static ? archives : libraries,
   install: true,
 )
-foreach helper : ['review', 'gateway', 'courier', 'image', 'database', 'machine']
+foreach helper : ['review', 'gateway', 'courier', 'image', 'database', 'machine', 'serve']
   executable(
     'berm-' + helper,
     'src/cli' / helper + '_main.c',

@@ -71,10 +71,11 @@ share_sources = files(
   'share/nodes.c', 'share/saved.c', 'share/share.c', 'share/sites.c',
 )
 http_sources = files(
-  'http/fields.c',
+  'http/fields.c', 'http/request.c', 'http/response.c', 'http/socket.c', 'http/target.c',
 )
 server_sources = files(
-  'server/log.c',
+  'server/dispatch.c', 'server/keys.c', 'server/listener.c', 'server/log.c', 'server/pending.c',
+  'server/tallies.c', 'server/tls.c',
 )
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
@@ -125,10 +126,10 @@ cli_sources = files(
   'cli/commands.c', 'cli/compare.c', 'cli/cp.c', 'cli/create.c', 'cli/db.c', 'cli/diff.c',
   'cli/digest.c', 'cli/discard.c', 'cli/doctor.c', 'cli/exec.c', 'cli/gc.c', 'cli/help.c',
   'cli/home.c', 'cli/html.c', 'cli/image.c', 'cli/import.c', 'cli/init.c', 'cli/invocation.c',
-  'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/open.c', 'cli/parallel.c', 'cli/parse.c',
+  'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/open.c', 'cli/parallel.c', 'cli/parse.c',
   'cli/pick.c', 'cli/policy.c', 'cli/report.c', 'cli/report_databases.c', 'cli/run.c',
-  'cli/running.c', 'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c', 'cli/trust.c',
-  'cli/undo.c', 'cli/watch.c',
+  'cli/running.c', 'cli/serve.c', 'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c',
+  'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
 )
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',

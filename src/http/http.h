@@ -42,8 +42,9 @@ struct http {
     /* The rest is the reader's and the writer's own. */
     llhttp_t parser;
     struct buf input, name, value, body;
-    size_t parsed;
-    bool has_head, complete, awaits_leave, chunked, ended;
+    size_t parsed, taken, framing;
+    int refusal;
+    bool failed, has_head, complete, awaits_leave, chunked, ended;
     int64_t owed;
 };
 

@@ -17,6 +17,7 @@
  *   spares/           see spares.h
  *   machines/, pool/  caches, see machine/cache.h and machine/pool.h
  *   runsc-flags       a cache, see tiers/runsc.c
+ *   keys/             see server/keys.h
  *   subordinate       says that files of the user's subordinate ids may be here
  *   trash/            what is being removed
  */

@@ -2,6 +2,7 @@
  * API keys. Format 1, in keys/ID/, where ID is the start of the key's hash:
  *
  *   key.json      this struct, and the whole hash; never the key
+ *   revoked.json  the same, in its place, once the key no longer counts
  *   policy.yaml   the most that its sandboxes get. It is always there, and may be empty.
  */
 #pragma once
@@ -18,6 +19,7 @@ struct api_key {
     unsigned number;    /* from 1, and never that of another key, even a revoked one */
     char *workspace;    /* of which its sandboxes get a branch, or NULL for an empty one */
     bool oversees;      /* it may apply its sandboxes' changes and answer their approvals */
+    bool monitors;      /* it may read the server's metrics */
     uint64_t sandboxes; /* running at once */
     uint64_t stored;    /* paused sandboxes and snapshots */
     uint64_t rate;      /* requests a second */

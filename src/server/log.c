@@ -1,0 +1,19 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "server/server.h"
+
+void server_log(const char *event, json_t *fields)
+{
+    AUTO_JSON *line =
+        json_pack("{ssss}", "time", units_iso_time(clock_wall()).text, "event", event);
+
+    json_object_update_new(line, fields);
+    AUTO_FREE char *text = json_dumps(line, JSON_COMPACT | JSON_ENSURE_ASCII);
+    AUTO_FREE char *whole = text_format("%s\n", text ? text : "{}");
+    /* In one write, so that those of several processes do not mix. */
+    fd_write_all(STDERR_FILENO, whole, strlen(whole));
+}

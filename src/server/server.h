@@ -33,7 +33,11 @@ struct server {
     char *domain;  /* a sandbox's port is PORT-ID.DOMAIN */
     char *host;    /* where it listens */
     uint16_t port;
-    bool secure;
+    bool secure, may_be_plain;
+    int lock; /* on the state directory */
+    size_t connections_max;
+    bool is_crowded;         /* this connection is beyond that */
+    int64_t drain;           /* how long requests may go on once it is to end */
     unsigned pool;           /* warm sandboxes for each key and template in use */
     unsigned sandboxes_max;  /* over all keys */
     char *token;             /* of `berm ui`, in place of a key */

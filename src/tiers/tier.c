@@ -38,25 +38,24 @@ static int check_keys(const struct tier *tier, const struct policy *policy, stru
 }
 
 /* An emulated machine is no boundary, so only a policy that names that tier gets one. */
-static int find_strongest(const char *state, uint64_t *number, struct error *err)
+int tier_find_strongest(const char *state, const char *who, const struct tier **tier,
+                        struct error *err)
 {
     AUTO_FREE char *found = NULL;
     struct error machine;
     struct error gvisor;
 
-    *number = TIER_MICROVM;
+    *tier = &microvm_tier;
     error_set(&machine, 0, "an emulated machine is no boundary");
     if (!machine_is_emulated() && microvm_tier.probe(state, &found, &machine) == 0)
         return 0;
-    *number = TIER_GVISOR;
+    *tier = &gvisor_tier;
     if (gvisor_tier.probe(state, &found, &gvisor) == 0)
         return 0;
-    error_set(err, 0,
-              "the strict profile will not share the host's kernel, and no other works here");
+    error_set(err, 0, "%s will not share the host's kernel, and no other works here", who);
     error_hint(err, "gvisor: %s", gvisor.text);
     error_hint(err, "microvm: %s", machine.text);
-    error_hint(err, "`berm doctor` says how to get them; to share the kernel after all,");
-    return HINT(err, "pass --tier process or put `tier: process` in your policy");
+    return HINT(err, "`berm doctor` says how to get them; to share the kernel after all,");
 }
 
 bool tier_names_guest(const char *name)
@@ -79,9 +78,10 @@ int tier_select(const char *state, const struct policy *policy, const char *earl
             origin = "its earlier run";
         }
     }
-    if (number == TIER_STRONGEST)
-        TRY(find_strongest(state, &number, err));
-    *tier = tiers[number];
+    if (number != TIER_STRONGEST)
+        *tier = tiers[number];
+    else if (tier_find_strongest(state, "the strict profile", tier, err) < 0)
+        return HINT(err, "pass --tier process or put `tier: process` in your policy");
     TRY(check_keys(*tier, policy, err));
     if ((*tier)->probe && (*tier)->probe(state, &found, err) < 0)
         return WRAP(err, "%s: the %s tier does not work here, and berm will not use a weaker one",

@@ -63,6 +63,10 @@ extern const struct tier process_tier, gvisor_tier, microvm_tier, wasm_tier, js_
 
 const char *tier_name(const struct tier *tier);
 
+/* The caller adds a last hint, on how `who` is told to share the host's kernel. */
+int tier_find_strongest(const char *state, const char *who, const struct tier **tier,
+                        struct error *err);
+
 /* Whether `name`, which may be NULL, is that of a TIER_KIND_GUEST. */
 bool tier_names_guest(const char *name);
 

@@ -1,0 +1,271 @@
+/* The server's first process. It reads no byte from a client. */
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/process.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "policy/address.h"
+#include "server/tallies.h"
+#include "server/tls.h"
+
+/* Beyond the limit, so many more get a 429, and the rest wait to be accepted. */
+#define TURNED_AWAY_MAX 64
+#define WARDEN_PAUSE NS_PER_SECOND
+
+struct listener {
+    struct server *server;
+    struct tls_server *tls;
+    int socket, signals;
+    struct {
+        pid_t *items;
+        size_t count;
+    } children;
+    pid_t self, warden;
+    int64_t warden_due, end_due; /* INT64_MAX for never */
+};
+
+static int bind_first(const struct addrinfo *found, bool *is_loopback)
+{
+    const struct addrinfo *chosen = found;
+    uint16_t ignored;
+
+    /* Clients that are given "localhost" all try 127.0.0.1, and not all try ::1. */
+    for (const struct addrinfo *other = found; other; other = other->ai_next)
+        chosen = chosen->ai_family != AF_INET && other->ai_family == AF_INET ? other : chosen;
+    AUTO_FD fd = socket(chosen->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    *is_loopback = address_kind(address_from_socket(chosen->ai_addr, &ignored)) == ADDRESS_LOOPBACK;
+    TRY(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
+    TRY(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    TRY(bind(fd, chosen->ai_addr, chosen->ai_addrlen));
+    return fd_take(&fd);
+}
+
+static int open_socket(struct server *server, struct error *err)
+{
+    AUTO_FREE char *port = text_format("%u", server->port);
+    struct addrinfo *found = NULL;
+    union socket_address local;
+    bool is_loopback = false;
+    int problem = getaddrinfo(
+        server->host, port, &(struct addrinfo){AI_NUMERICSERV, .ai_socktype = SOCK_STREAM}, &found);
+
+    if (problem)
+        return FAIL(err, "cannot listen on %s: %s", server->host, gai_strerror(problem));
+    AUTO_FD fd = bind_first(found, &is_loopback);
+    freeaddrinfo(found);
+    if (fd >= 0 && !is_loopback && !server->secure && !server->may_be_plain) {
+        error_set(err, 0,
+                  "%s is no loopback address, and keys would cross the network in the clear",
+                  server->host);
+        return HINT(err, server->is_local
+                             ? "forward the port with ssh instead"
+                             : "pass --certificate and --private-key, or behind a proxy --plain");
+    }
+    if (fd < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, &local.any, &(socklen_t){sizeof(local)}) < 0)
+        return FAIL_ERRNO(err, "cannot listen on %s, port %u", server->host, server->port);
+    address_from_socket(&local.any, &server->port);
+    return fd_take(&fd);
+}
+
+static pid_t fork_child(struct listener *listener, const char *name)
+{
+    pid_t pid = fork();
+
+    if (pid != 0)
+        return pid;
+    /* Apart from the terminal's group, so that a Ctrl-C drains and does not cut off. */
+    setpgid(0, 0);
+    prctl(PR_SET_NAME, name, 0, 0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGTERM, 0, 0, 0);
+    if (getppid() != listener->self)
+        _exit(0);
+    fd_close(&listener->socket);
+    fd_close(&listener->signals);
+    fd_close(&listener->server->lock);
+    process_reset_signals();
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGTTOU, SIG_IGN);
+    return 0;
+}
+
+/* SIGTERM ends it between two requests, and not during one. */
+static void converse(const struct listener *listener, int client)
+{
+    struct http http;
+    sigset_t ending;
+
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGTERM);
+    http_open(&http, client);
+    bool is_open = !listener->tls || tls_server_accept(listener->tls, &http) == 0;
+    while (is_open && http_next(&http)) {
+        sigprocmask(SIG_BLOCK, &ending, NULL);
+        server_dispatch(listener->server, &http);
+        sigprocmask(SIG_UNBLOCK, &ending, NULL);
+    }
+    tls_server_part(&http);
+    http_close(&http);
+}
+
+static void admit(struct listener *listener)
+{
+    AUTO_FD client = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
+    struct server *server = listener->server;
+    pid_t pid = client < 0 ? -1 : fork_child(listener, "berm-request");
+
+    if (pid == 0) {
+        server->is_crowded = listener->children.count >= server->connections_max;
+        /* A stream may be silent for long, so only this shows that its client has vanished. */
+        setsockopt(client, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+        setsockopt(client, IPPROTO_TCP, TCP_KEEPIDLE, &(int){HTTP_PATIENCE}, sizeof(int));
+        converse(listener, client);
+        _exit(0);
+    }
+    if (pid > 0)
+        *APPEND(&listener->children) = pid;
+    else if (errno != EAGAIN || client >= 0)
+        usleep(10000);
+}
+
+static void start_warden(struct listener *listener)
+{
+    listener->warden = fork_child(listener, "berm-warden");
+    if (listener->warden == 0) {
+        warden_run(listener->server);
+        _exit(0);
+    }
+    listener->warden_due = listener->warden < 0 ? clock_steady() + WARDEN_PAUSE : INT64_MAX;
+}
+
+static void reap(struct listener *listener)
+{
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (status != 0 && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM))
+            server_log("crash",
+                       json_pack("{sssi}", "of", pid == listener->warden ? "warden" : "request",
+                                 "status", process_status(status)));
+        if (pid == listener->warden) {
+            listener->warden = 0;
+            listener->warden_due = listener->socket < 0 ? INT64_MAX : clock_steady() + WARDEN_PAUSE;
+        }
+        for (size_t i = listener->children.count; i-- > 0;)
+            if (listener->children.items[i] == pid)
+                listener->children.items[i] = listener->children.items[--listener->children.count];
+    }
+}
+
+static void signal_children(const struct listener *listener, int number)
+{
+    FOR_EACH (child, &listener->children)
+        kill(*child, number);
+    if (listener->warden > 0)
+        kill(listener->warden, number);
+}
+
+/* A second signal ends it at once. */
+static void drain(struct listener *listener)
+{
+    if (listener->socket >= 0 && !listener->server->is_local)
+        server_log("draining",
+                   json_pack("{sI}", "connections", (json_int_t)listener->children.count));
+    listener->end_due = listener->socket < 0 ? 0 : clock_steady() + listener->server->drain;
+    listener->warden_due = INT64_MAX;
+    fd_close(&listener->socket);
+    signal_children(listener, SIGTERM);
+}
+
+static void obey_signal(struct listener *listener)
+{
+    struct signalfd_siginfo info;
+    struct error err = {0};
+
+    if (read(listener->signals, &info, sizeof(info)) != sizeof(info))
+        return;
+    if (info.ssi_signo == SIGCHLD)
+        reap(listener);
+    else if (info.ssi_signo != SIGHUP || listener->server->is_local)
+        drain(listener);
+    else if (listener->tls && tls_server_reload(listener->tls, &err) < 0)
+        server_log("reload", json_pack("{so}", "error", json_report_text(err.text)));
+    else
+        server_log("reload", json_object());
+}
+
+static void serve(struct listener *listener)
+{
+    while (listener->socket >= 0 || listener->children.count > 0 || listener->warden > 0) {
+        bool has_room =
+            listener->children.count < listener->server->connections_max + TURNED_AWAY_MAX;
+        struct pollfd watched[] = {{listener->signals, POLLIN, 0},
+                                   {has_room ? listener->socket : -1, POLLIN, 0}};
+        int64_t due = LESSER(listener->warden_due, listener->end_due);
+
+        poll(watched, COUNT(watched),
+             due == INT64_MAX ? -1 : (int)(GREATER(due - clock_steady(), 0) / NS_PER_MS + 1));
+        if (watched[0].revents)
+            obey_signal(listener);
+        if (watched[1].revents && listener->socket >= 0)
+            admit(listener);
+        listener->server->tallies->connections = listener->children.count;
+        if (clock_steady() >= listener->warden_due)
+            start_warden(listener);
+        if (clock_steady() >= listener->end_due) {
+            signal_children(listener, SIGKILL);
+            listener->end_due = INT64_MAX;
+        }
+    }
+}
+
+static void announce(const struct server *server)
+{
+    bool is_v6 = strchr(server->host, ':');
+    AUTO_FREE char *url =
+        text_format("http%s://%s%s%s:%u", server->secure ? "s" : "", is_v6 ? "[" : "", server->host,
+                    is_v6 ? "]" : "", server->port);
+
+    if (server->is_local) {
+        print_line("%s/#token=%s", url, server->token);
+        fflush(stdout);
+    } else {
+        server_log("listening", json_pack("{sssissss}", "url", url, "port", server->port, "tier",
+                                          server->tier, "domain", server->domain));
+    }
+}
+
+int server_run(struct server *server, struct tls_server *tls, struct error *err)
+{
+    struct listener listener = {server, tls, .self = getpid(), .end_due = INT64_MAX,
+                                .warden_due = server->is_local ? INT64_MAX : 0};
+    sigset_t signals;
+
+    if (!(server->tallies = tallies_make(err)))
+        return -1;
+    TRY(listener.socket = open_socket(server, err));
+    sigemptyset(&signals);
+    for (const int *number = (int[]){SIGCHLD, SIGTERM, SIGINT, SIGHUP, 0}; *number; number++)
+        sigaddset(&signals, *number);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    listener.signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (listener.signals < 0)
+        return FAIL_ERRNO(err, "cannot catch signals");
+    announce(server);
+    serve(&listener);
+    free(listener.children.items);
+    fd_close(&listener.signals);
+    return 0;
+}
