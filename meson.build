@@ -153,6 +153,7 @@ foreach name, source : {'shim': 'src/postgres/shim.c', 'memory': 'src/machine/sh
 endforeach
 
 install_data('schema/berm.schema.json', install_dir: 'share/berm')
+install_data('packaging/systemd/berm-serve.service', install_dir: 'share/berm/systemd')
 install_data('packaging/apparmor/berm', install_dir: 'share/berm/apparmor')
 
 scdoc = find_program('scdoc', required: false)
@@ -183,6 +184,6 @@ if get_option('tests')
   )
 endif
 
-foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http', 'share', 'tunnel'] : []
+foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http', 'request', 'share', 'tunnel'] : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')
 endforeach

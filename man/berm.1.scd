@@ -412,6 +412,49 @@ Adds a network rule to a running sandbox, until its run ends.
 Takes a rule, a preset or a part of a wider rule from a running sandbox, and
 closes the connections that are open under it.
 
+## serve
+
+Serves sandboxes to programs written for E2B's SDK, with a web console. Every
+request needs a key. It takes the strongest tier that works, or *--tier* _name_.
+
+*--listen* _host_:_port_, *--domain* _name_
+	Where it listens, by default 127.0.0.1:7878, and the name that it answers to.
+
+*--certificate* _file_, *--private-key* _file_, *--plain*
+	Speak TLS, which it must beyond loopback unless a proxy does.
+
+*--pool* _n_, *--sandboxes* _n_, *--connections* _n_
+	Warm sandboxes for each key and template, and the most that it holds.
+
+*--drain* _duration_
+	How long requests may go on after SIGTERM.
+
+## ui
+
+Shows your own sandboxes in a browser, at the address that it prints.
+*--listen* chooses another on loopback.
+
+## key create label
+
+Makes a key for the server, and prints only that.
+
+*--policy* _file_, *--workspace* _dir_
+	The most that its sandboxes get, and a directory of which each has a branch.
+
+*--oversee*, *--monitor*
+	It may apply changes and answer approvals; it may read /metrics.
+
+*--sandboxes* _n_, *--stored* _n_, *--rate* _n_, *--lifetime* _duration_
+	Its quotas: running, paused or saved, requests a second, the longest time-out.
+
+## key ls
+
+Lists the keys.
+
+## key revoke label
+
+Ends a key. The server then ends its sandboxes.
+
 ## gc
 
 Removes sandboxes with nothing pending after a week, the backups for *undo* after

@@ -60,6 +60,10 @@ SEEDS = {
         (b"GET / HTTP/1.1\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n",
          b"HTTP/1.1 101 A\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n"
          b"\x01\x08the-real\x89\x01a\x80\x07-secret"))],
+    "request": [b"POST /v2/sandboxes?a=%0d%0aInjected:+1 HTTP/1.1\r\nHost: a\r\n" + rest for rest in (
+        b"Expect: 100-continue\r\nContent-Length: 8\r\n\r\n{\"a\": 1}GET /a%2f/b/c HTTP/1.0\r\n"
+        b"Host: a\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n2;x\r\n{}\r\n0\r\nA: b\r\n\r\n",
+        b"Upgrade: websocket\r\nConnection: upgrade\r\n\r\nraw")],
     "share": [b"".join(bytes([step, node, name, 2, 1, 0, 0, 0]) for step in (0, *range(32)))
               for node in (1, 2) for name in range(6)],
     "tunnel": [bytes([0, 0, 0, 23, 0, 0, 1, 1, 8, 2, *bytes(7), step, 2, 120, *bytes(120),

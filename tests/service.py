@@ -10,9 +10,9 @@ SDK = TOP / "build/sdk/node_modules"
 
 
 class Service:
-    def __init__(self, world, *flags):
+    def __init__(self, world, *flags, tier=True):
         self.world, self.port, self.process = world, 0, None
-        self.flags = flags if "--tier" in flags else ("--tier", world.tier, *flags)
+        self.flags = flags if "--tier" in flags or not tier else ("--tier", world.tier, *flags)
         self.log = world.top / "serve.log"
         world.has_lasting = True
         self.key = self.new_key("first")
