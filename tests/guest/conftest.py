@@ -24,6 +24,14 @@ def systemd(tmp_path_factory):
         yield machine
 
 
+def pytest_collection_modifyitems(items):
+    """Only what differs between kernels is run on the older one each time."""
+    for item in items:
+        if "linux_6_1" in getattr(getattr(item, "callspec", None), "params", {}).values() \
+                and item.path.name not in ("test_kernels.py", "test_cgroups.py"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(params=["linux_6_1", "linux_6_12"])
 def kernel(request):
     return request.getfixturevalue(request.param)
