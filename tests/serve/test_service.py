@@ -109,7 +109,7 @@ def test_sigterm_lets_a_request_finish_and_takes_no_new_one(world, service):
 
 
 def test_it_speaks_tls(world):
-    authority = Authority(world.top)
+    authority = Authority(world.top, "root")
     service = Service(world, "--certificate", authority.issue("localhost"))
     try:
         context = ssl.create_default_context(cafile=authority.file)
