@@ -1,3 +1,5 @@
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -9,6 +11,8 @@
 #include "base/file.h"
 #include "init/init.h"
 #include "wire/transfer.h"
+
+#define DIAL_SECONDS 10
 
 static int report_started(int channel, int fd, struct error *err)
 {
@@ -34,6 +38,44 @@ static int copy(int channel, const struct spawn_request *request, struct error *
     TRY(request->argv.count == 1 ? transfer_send(&transfer, words[0], err)
                                  : transfer_receive(&transfer, words[0], words[1], err));
     return message_send_number(channel, MSG_EXITED, 0, 0, err);
+}
+
+static int connect_to(const void *address, socklen_t len)
+{
+    AUTO_FD fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    TRY(fd);
+    TRY(message_set_patience(fd, DIAL_SECONDS));
+    TRY(connect(fd, address, len));
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return fd_take(&fd);
+}
+
+static int dial(int channel, uint16_t port, struct error *err)
+{
+    struct sockaddr_in v4 = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 v6 = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    AUTO_FD fd = connect_to(&v4, sizeof(v4));
+
+    if (fd < 0 && (fd = connect_to(&v6, sizeof(v6))) < 0)
+        return FAIL(err, "nothing listens on port %u", port);
+    TRY(report_started(channel, fd, err));
+    return message_send_number(channel, MSG_EXITED, 0, 0, err);
+}
+
+/* Returns the far end. */
+static int open_conversation(struct spawn_request *request)
+{
+    int ends[2];
+
+    TRY(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    fd_close(&request->stdio[STDIN_FILENO]);
+    fd_close(&request->stdio[STDOUT_FILENO]);
+    request->stdio[STDIN_FILENO] = ends[0];
+    request->stdio[STDOUT_FILENO] = fd_copy(ends[0]);
+    request->terminal = false;
+    strv_printf(&request->argv, "%u", getuid());
+    return ends[1];
 }
 
 /* Returns 1 once the command has ended. */
@@ -79,7 +121,7 @@ static int follow(int channel, struct command *command, int children, struct err
 
 bool minder_stays(const struct spawn_request *request)
 {
-    return request->terminal || request->copies;
+    return request->terminal || request->copies || request->dials || request->converses;
 }
 
 static int mind(int channel, struct spawn_request *request, struct error *err)
@@ -91,7 +133,7 @@ static int mind(int channel, struct spawn_request *request, struct error *err)
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     AUTO_FD children = signalfd(-1, &signals, SFD_CLOEXEC);
-    if (children < 0)
+    if (children < 0 || (request->converses && (master = open_conversation(request)) < 0))
         return FAIL_ERRNO(err, "cannot start the command");
     TRY(command_start(request, &command, &master, err));
     /* A change of user in the child, which had this memory, resets that. */
@@ -119,6 +161,8 @@ static int serve(int channel, struct spawn_request *request, struct error *err)
         return serve_sudo(channel, err);
     if (request->copies)
         return copy(channel, request, err);
+    if (request->dials)
+        return dial(channel, request->dials, err);
     if (minder_stays(request))
         return mind(channel, request, err);
     command_become(request, err);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "sandbox/homes.h"
 #include "sandbox/layout.h"
+#include "wire/protocol.h"
 #include "sandbox/uplink.h"
 
 /* Only what is downloaded. Beside these lie credentials, and git's copies have them in URLs. */
@@ -181,6 +182,16 @@ static int check_ids(const struct layout *layout, struct error *err)
     return HINT(err, "put %u back in /etc/subuid, or import the image again", made->first_uid);
 }
 
+static int show_envd(struct jail_plan *plan, struct error *err)
+{
+    AUTO_FREE char *envd = NULL;
+
+    TRY(process_find_helper("berm-envd", &envd, err));
+    AUTO_FREE char *real = path_resolve(envd);
+    jail_plan_mount(plan, MOUNT_READ, PROTOCOL_ENVD, real);
+    return 0;
+}
+
 int layout_add_image(struct layout *layout, struct error *err)
 {
     struct jail_plan *plan = &layout->plan;
@@ -192,6 +203,7 @@ int layout_add_image(struct layout *layout, struct error *err)
     plan->ids = layout->image->ids;
     AUTO_FREE char *real = path_resolve(sudo);
     jail_plan_mount(plan, MOUNT_READ, "/usr/local/bin/sudo", real);
+    TRY(show_envd(plan, err));
     /* apt checks that it has become another user, and with one id there is none. */
     if (!plan->ids.first_uid)
         buf_add_text(jail_plan_offer_file(plan, "/etc/apt/apt.conf.d/99berm-ids"),

@@ -24,6 +24,8 @@ void spawn_request_encode(const struct spawn_request *request, struct message *m
     message_put_number(message, request->uid);
     message_put_number(message, request->gid);
     message_put_number(message, request->copies);
+    message_put_number(message, request->dials);
+    message_put_number(message, request->converses);
 }
 
 int spawn_request_decode(struct message *message, struct spawn_request *request, struct error *err)
@@ -44,6 +46,10 @@ int spawn_request_decode(struct message *message, struct spawn_request *request,
     request->uid = (uint32_t)message_number(message);
     request->gid = (uint32_t)message_number(message);
     request->copies = message_number(message);
+    if (message->read_at < message->body.len) {
+        request->dials = (uint16_t)message_number(message);
+        request->converses = message_number(message);
+    }
     if (!message_is_valid(message) || request->argv.count == 0)
         return FAIL(err, "a request to start a command is malformed");
     return 0;

@@ -31,6 +31,12 @@
         AF_UNIX, "\0berm-sudo"                                                                     \
     }
 
+/* Where it shows berm-envd. Nothing inside can move what is mounted straight below the root. */
+#define PROTOCOL_ENVD "/.berm-envd"
+
+/* No program can have this name, so an init that cannot dial runs nothing instead. */
+#define PROTOCOL_DIAL "/dev/null/dial"
+
 enum message_type {
     /* From a client, through the supervisor, to init. */
     MSG_SPAWN = 1,      /* a spawn_request */
@@ -169,6 +175,15 @@ struct spawn_request {
     /* No command, but a transfer over the socket in MSG_STARTED. The words are as transfer_send or
      * transfer_receive takes them. */
     bool copies;
+    /*
+     * These two come last, and may be missing. An older init does not read them, and gives no socket.
+     *
+     * No command, but a connection to that loopback port in MSG_STARTED. The words are PROTOCOL_DIAL.
+     */
+    uint16_t dials;
+    /* Its input and output are a socket, whose other end is in MSG_STARTED. It gets one more
+     * argument: the id of the sandbox's own user. */
+    bool converses;
 };
 
 #define SPAWN_REQUEST_INIT                                                                         \

@@ -1,0 +1,43 @@
+/*
+ * The way to a port inside a sandbox: a reverse proxy that checks tokens, streams both ways, and
+ * trusts nothing that comes back.
+ *
+ *     ports.c        which sandbox and port, and whether the caller may
+ *     ports_dial.c   a socket from the sandbox's init
+ *     ports_relay.c  the request and its response
+ *     ports_reply.c  the reader of that response
+ */
+#pragma once
+
+#include "server/lease.h"
+
+#define PORT_ENVD 49983
+#define PORT_INTERPRETER 49999
+
+/* Returns a socket, or fails with 502. */
+int ports_dial(const struct call *call, const struct lease *lease, uint16_t port,
+               struct error *err);
+
+/* With `shares_origin`, a browser would take the response for the API's and the console's own. */
+int ports_relay(struct http *http, int inner, bool shares_origin, struct error *err);
+
+/* A response. Its body gathers in `body`, which the caller empties as it goes. */
+struct port_reply {
+    int status; /* 0 until the head is whole; of interim responses only 101 shows */
+    struct fields fields;
+    struct buf body; /* after a 101: what followed the head */
+    bool complete;
+
+    llhttp_t parser;
+    struct buf name, value;
+    size_t framing; /* bytes since the last that were of the body */
+    bool is_for_head;
+};
+
+#define AUTO_PORT_REPLY AUTO(port_reply_free) struct port_reply
+
+void port_reply_open(struct port_reply *reply, bool is_for_head);
+
+/* A `len` of 0 is the end of the connection. False if the response is malformed or cut. */
+bool port_reply_feed(struct port_reply *reply, const char *bytes, size_t len);
+void port_reply_free(struct port_reply *reply);
