@@ -29,7 +29,7 @@ def describe_axes_labels(axes: Any) -> Chart:
 
 
 def describe_points(axes: Any, kind: str, series: list[tuple[str, Any]]) -> Chart:
-    chart = {"type": kind, **describe_axes_labels(axes), "elements": [
+    chart: Chart = {"type": kind, **describe_axes_labels(axes), "elements": [
         {"label": label, "points": [[float(x), float(y)] for x, y in points[:POINTS_MAX]
                                     if math.isfinite(x) and math.isfinite(y)]}
         for label, points in series]}
@@ -44,12 +44,13 @@ def describe_bars(axes: Any, groups: list[Any]) -> Chart:
     elements = []
     for index, group in enumerate(groups):
         upright = group.orientation != "horizontal"
-        names = [text.get_text() for text in (axes.xaxis if upright else axes.yaxis).get_ticklabels()]
+        axis = axes.xaxis if upright else axes.yaxis
+        names = [text.get_text() for text in axis.get_ticklabels()]
         # Ticks name the bars only if there is one for each.
         if len(names) != len(group):
             names = [f"{bar.get_center()[0 if upright else 1]:g}" for bar in group]
-        elements += [{"group": label_of(group, "Group", index), "label": name, "value": float(value)}
-                     for name, value in zip(names, group.datavalues)]
+        elements += [{"group": label_of(group, "Group", index), "label": name, "value": float(size)}
+                     for name, size in zip(names, group.datavalues)]
     return {"type": "bar", **describe_axes_labels(axes), "elements": elements}
 
 

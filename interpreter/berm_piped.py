@@ -107,7 +107,8 @@ class JavaScriptKernel(PipedKernel):
         return [find_program("node", "nodejs"), f"{HERE}/kernel.cjs"]
 
     def encode(self, code: str, variables: dict[str, str]) -> bytes:
-        return json.dumps({"code": code, "variables": variables, "typed": self.typed}).encode() + b"\n"
+        request = {"code": code, "variables": variables, "typed": self.typed}
+        return json.dumps(request).encode() + b"\n"
 
 
 class TypeScriptKernel(JavaScriptKernel):

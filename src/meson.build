@@ -76,6 +76,7 @@ http_sources = files(
 )
 server_sources = files(
   'server/dispatch.c', 'server/keys.c', 'server/listener.c', 'server/log.c', 'server/pending.c',
+  'server/ports.c', 'server/ports_dial.c', 'server/ports_relay.c', 'server/ports_reply.c',
   'server/tallies.c', 'server/tls.c',
 )
 tunnel_sources = files(

@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/dir.h"
+
 static const struct {
     uint32_t number;
     uint8_t ids;
@@ -19,9 +21,28 @@ static const struct {
 /* For each id of each call: load the number, compare, load the id, compare, refuse. */
 #define STEPS_MAX (COUNT(setters) * 3 * 5 + 1)
 
+static enum walk_step give_entry(const struct walk_entry *entry, void *context)
+{
+    const struct id_map *ids = context;
+
+    /* A whiteout is shared, and shows no owner. */
+    if (entry->st.st_uid != IDS_BUILDER || S_ISCHR(entry->st.st_mode))
+        return WALK_ON;
+    return fchownat(entry->dir, entry->name, ids->uid, ids->gid, AT_SYMLINK_NOFOLLOW) < 0
+               ? WALK_FAIL
+               : WALK_ON;
+}
+
 int tenant_give(const struct jail_plan *plan, int dir)
 {
-    return plan->ids.tenant ? fchownat(dir, "", plan->ids.uid, plan->ids.gid, AT_EMPTY_PATH) : 0;
+    struct id_map ids = plan->ids;
+
+    if (!ids.tenant)
+        return 0;
+    AUTO_FD top = dir_open_beneath(dir, "");
+    TRY(top);
+    TRY(fchown(top, ids.uid, ids.gid));
+    return dir_walk(top, give_entry, &ids) < 0 ? -1 : 0;
 }
 
 /* The jail's own filter refuses the calls of other architectures. An id is an argument's low half.

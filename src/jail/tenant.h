@@ -4,7 +4,8 @@
 
 #include "jail/plan.h"
 
-/* Gives the tenant's user the top of a tree that is the sandbox's own. Without one it does nothing.
+/* Gives the tenant's user what berm has made in a tree that is the sandbox's own, if there is a
+ * tenant.
  */
 int tenant_give(const struct jail_plan *plan, int dir);
 

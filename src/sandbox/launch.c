@@ -306,10 +306,12 @@ static int start(struct launcher *launcher, struct session *session, struct erro
         TRY(uplink_prepare(&launcher->uplink, sandbox, launch->project, &launcher->repo, err));
     }
     start_base(launcher);
-    const char *copy_reason = !launch->fresh ? NULL
-                              : launcher->survey.mostly_foreign
-                                  ? "many files are of another owner or group"
-                                  : copy_needed_for_state(sandbox->state);
+    const char *copy_reason =
+        !launch->fresh                    ? NULL
+        : launcher->survey.mostly_foreign ? "many files are of another owner or group"
+        : launcher->image.ids.tenant && !dir_is_empty(launcher->task.capture.workspace, "")
+            ? "a tenant cannot write to your files"
+            : copy_needed_for_state(sandbox->state);
     if (attempt(launcher, copy_reason, session, err) < 0) {
         struct error cause = *err;
 

@@ -52,6 +52,7 @@ def test_tenants_have_ids_of_their_own(world):
         world.create(name, "--image", "@host", "--tenant", tenant)
         assert inside(world, name, f"""
             mkdir -m 700 {name}; echo user >{name}/user; chmod 600 {name}/user; touch {name}.user
+            echo {name} >>docs/guide.md; git -c user.name=a -c user.email=a@b commit -qam a
             sudo touch {name}.root /etc/a; id -u; stat -c %u {name}.user {name}.root
             touch /etc/b 2>/dev/null || echo refused""").split() == ["1000", "1000", "0", "refused"]
         layer = world.state / "sandboxes" / name / "layer-0/workspace"
@@ -64,12 +65,14 @@ def test_tenants_have_ids_of_their_own(world):
     world.berm("image", "save", "one", "saved", "ones")
     assert "--tenant 2: ones" in world.berm("create", "x", "--image", "ones", "--tenant", "2",
                                             status=None).stderr
+    world.berm("fork", "one", "twin")
+    assert inside(world, "twin", "echo 2 >>one/user; touch docs/b; stat -c %u one.root") == "0\n"
     world.berm("stop", "one")
     assert inside(world, "one", "cat one/user; touch again") == "user\n"
     assert "+user" in world.berm("diff", "one").stdout
     world.berm("apply", "one")
     assert (world.project / "one/user").stat().st_uid == os.getuid()
-    world.berm("discard", "one", "two")
+    world.berm("discard", "one", "two", "twin")
     assert not list((world.state / "sandboxes").iterdir())
 
 
@@ -78,5 +81,14 @@ def test_a_tenant_that_cannot_be_is_refused(world):
                              (("--image", "@host", "--tenant", "x"), "--tenant x: "),
                              (("--tenant", "1"), "needs --image @host")):
         assert complaint in world.berm("create", "box", *flags, status=None).stderr
-    world.create("box", "--image", "@host", "--tenant", "7")
-    assert inside(world, "box", "touch a; id -u") == "1000\n"
+
+
+def test_a_tenant_keeps_an_empty_workspace_through_snapshots(world):
+    (world.top / "empty").mkdir()
+    world.create("box", "--image", "@host", "--tenant", "7", "--workspace", world.top / "empty")
+    assert inside(world, "box", "mkdir d; echo 1 >d/a; id -u") == "1000\n"
+    world.berm("snapshot", "box", "one")
+    world.berm("fork", "box", "twin", "--at", "one")
+    assert inside(world, "twin", "echo 2 >>d/a; mv d e; touch b; cat e/a") == "1\n2\n"
+    world.berm("apply", "box")
+    assert inside(world, "box", "echo 3 >>d/a; touch d/b; cat d/a") == "1\n3\n"
