@@ -4,15 +4,15 @@ PRELUDE = """
 const box = await require("@e2b/code-interpreter").Sandbox.create({envs: {WIDE: "sandbox"}});
 const run = (code, options) => box.runCode(code, options);
 const printed = async (code, options) => (await run(code, options)).logs.stdout.join("");
-// The code says when it runs, so nothing here depends on time.
-const abandon = (code, options) => assert.rejects(run(code, {...options, onStdout() {
-    throw new Error("gone"); }}), /gone/);
+// For code that never ends.
+const abandon = (code, options) =>
+    assert.rejects(run(code, {...options, timeoutMs: 300}), /Execution timed out/);
 """
 
 
 def test_python_keeps_state_and_gives_rich_results(service):
     service.node(PRELUDE + r"""
-        assert.equal((await run("import os, sys, time; x = 20")).text, undefined);
+        assert.equal((await run("import os, sys; x = 20")).text, undefined);
         let done = await run("print('é'); print('no', file=sys.stderr); x + 22");
         assert.deepEqual([done.text, done.logs, done.executionCount],
                          ["42", {stdout: ["é\n"], stderr: ["no\n"]}, 2]);
@@ -24,7 +24,7 @@ def test_python_keeps_state_and_gives_rich_results(service):
         assert.equal(error.name, "ZeroDivisionError");
         assert.match(error.traceback, /^[^\x1b]*return 1 \/ 0[^\x1b]*$/);
 
-        await abandon("while True: print('spin', flush=True); time.sleep(0.05)");
+        await abandon("while True: pass");
         assert.equal((await run("x")).text, "20");
 
         const [table] = (await run("import pandas; pandas.DataFrame({'a': [1, None], 'b': 'z'})"))
@@ -57,14 +57,14 @@ def test_contexts_in_javascript_and_bash(service):
         assert.equal((await run("process.env.ONE ?? require('os').EOL.length", js)).text, "1");
         assert.equal((await run("null.x", js)).error.name, "TypeError");
         assert.equal((await run("await Promise.reject(new RangeError('r'))", js)).error.value, "r");
-        await abandon("for (;;) console.log('spin')", js);
-        await abandon("setInterval(console.log, 20, 'wait'); await new Promise(() => {})", js);
+        await abandon("for (;;);", js);
+        await abandon("await new Promise(() => {})", js);
         assert.equal((await run("n", js)).text, "20");
         assert.equal((await run("const t: number = 3; t", {language: "ts"})).text, "3");
 
         await run("cd /code; v=kept; f() { echo $v $PWD $ONE; }", bash);
         assert.equal(await printed("f", {...bash, envs: {ONE: "a 'b"}}), "kept /code a 'b\n");
-        await abandon("while :; do echo spin; sleep 0.05; done", bash);
+        await abandon("while :; do sleep 100; done", bash);
         done = await run("f; echo no >&2; (exit 3)", bash);
         assert.deepEqual([done.logs, done.error.value],
                          [{stdout: ["kept /code\n"], stderr: ["no\n"]}, "3"]);
