@@ -54,15 +54,26 @@ libraries = [
 
 # Debian 12 has no library of llhttp, but has its source in node-llhttp.
 llhttp = dependency('libllhttp', version: '>= 8.1', required: false)
-if not llhttp.found()
+if llhttp.found()
+  llhttp_plain = cc.find_library('llhttp', static: true)
+else
   llhttp_include = include_directories('/usr/share/include/llhttp', is_system: true)
+  llhttp_sources = ['/usr/share/llhttp/api.c', '/usr/share/llhttp/http.c', '/usr/share/llhttp/llhttp.c']
   llhttp = declare_dependency(
     include_directories: llhttp_include,
     link_with: static_library(
       'llhttp',
-      ['/usr/share/llhttp/api.c', '/usr/share/llhttp/http.c', '/usr/share/llhttp/llhttp.c'],
+      llhttp_sources,
       include_directories: llhttp_include,
       c_args: '-w',
+    ),
+  )
+  llhttp_plain = declare_dependency(
+    link_with: static_library(
+      'llhttp-plain',
+      llhttp_sources,
+      include_directories: llhttp_include,
+      c_args: ['-w', '-fno-sanitize=all'],
     ),
   )
 endif
@@ -83,7 +94,8 @@ archive = static_library(
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
   + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
   + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
-  + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources,
+  + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources
+  + files('src/envd/connect.c', 'src/envd/multipart.c'),
   include_directories: include,
   dependencies: headers,
 )
@@ -140,6 +152,23 @@ foreach name, folder : {'init': 'init', 'sudo': 'init', 'agent': 'guest', 'bridg
   )
 endforeach
 
+envd_archives = [llhttp_plain]
+foreach name : ['jansson', 'z']
+  envd_archives += cc.find_library(name, static: true)
+endforeach
+executable(
+  'berm-envd',
+  'src/envd/envd_main.c',
+  envd_sources + http_sources,
+  link_with: ground,
+  include_directories: include,
+  dependencies: [headers, envd_archives],
+  c_args: plain,
+  link_args: plain + ['-static-pie'],
+  install: true,
+  install_dir: helper_dir,
+)
+
 foreach name, source : {'shim': 'src/postgres/shim.c', 'memory': 'src/machine/shim.c'}
   shared_module(
     'berm-' + name,
@@ -185,6 +214,6 @@ if get_option('tests')
   )
 endif
 
-foreach target : get_option('fuzzers') ? ['dns', 'hello', 'host', 'http', 'request', 'share', 'tunnel'] : []
+foreach target : get_option('fuzzers') ? ['dns', 'envd', 'hello', 'host', 'http', 'request', 'share', 'tunnel'] : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')
 endforeach

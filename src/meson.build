@@ -75,9 +75,10 @@ http_sources = files(
   'http/fields.c', 'http/request.c', 'http/response.c', 'http/socket.c', 'http/target.c',
 )
 server_sources = files(
-  'server/dispatch.c', 'server/keys.c', 'server/listener.c', 'server/log.c', 'server/pending.c',
-  'server/ports.c', 'server/ports_dial.c', 'server/ports_relay.c', 'server/ports_reply.c',
-  'server/tallies.c', 'server/tls.c',
+  'server/dispatch.c', 'server/founding.c', 'server/keys.c', 'server/lease.c', 'server/ledger.c',
+  'server/listener.c', 'server/log.c', 'server/pending.c', 'server/ports.c', 'server/ports_dial.c',
+  'server/ports_relay.c', 'server/ports_reply.c', 'server/tallies.c', 'server/tenancy.c',
+  'server/terms.c', 'server/tls.c',
 )
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
@@ -132,6 +133,11 @@ cli_sources = files(
   'cli/pick.c', 'cli/policy.c', 'cli/report.c', 'cli/report_databases.c', 'cli/run.c',
   'cli/running.c', 'cli/serve.c', 'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c',
   'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
+)
+envd_sources = files(
+  'envd/accounts.c', 'envd/child.c', 'envd/commands.c', 'envd/connect.c', 'envd/download.c',
+  'envd/files.c', 'envd/holder.c', 'envd/meeting.c', 'envd/metrics.c', 'envd/multipart.c',
+  'envd/upload.c', 'envd/watch.c',
 )
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',

@@ -41,6 +41,11 @@ def http2(method):
 
 SEEDS = {
     "dns": [dnslib.DNSRecord.question("Www.example.test", kind).pack() for kind in ("A", "AAAA")],
+    "envd": [b'--b\r\nContent-Disposition: form-data; name=file; filename="a\\"b"\r\n\r\n'
+             b"c\r\n--b\r\n\r\nd\r\n--b--\r\n", b'\0\0\0\0\x12{"watcher_id":"a"}',
+             b"HTTP/1.1 103 A\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+             b"1\r\na\r\n0\r\nA: b\r\n\r\n", b"HTTP/1.0 200 OK\r\nContent-Length: 1\r\n\r\na",
+             b"HTTP/1.1 101 A\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\nabc"],
     "hello": [hello("api.test"), b"GET / HTTP/1.1\r\n", b"\0\0\0\x08\x04\xd2\x16\x2f"],
     "host": [text.encode() for text in (
         "Bücher.example.", "[::ffff:1.2.3.4]", "0x7f.1", "private/a", "If-Allowed.",

@@ -21,7 +21,8 @@ struct address {
 
 static uint16_t parse_port(const char *text, size_t len)
 {
-    unsigned long port = len <= 5 && strspn(text, "0123456789") == len ? strtoul(text, NULL, 10) : 0;
+    unsigned long port =
+        len <= 5 && strspn(text, "0123456789") == len ? strtoul(text, NULL, 10) : 0;
 
     return port <= UINT16_MAX ? (uint16_t)port : 0;
 }
@@ -47,12 +48,14 @@ static bool parse_host(const struct server *server, const char *host, struct add
 
 static bool is_signed(const struct http *http)
 {
-    AUTO_FREE char *signature = text_equal(http->path, "/files") ? http_query(http, "signature") : NULL;
+    AUTO_FREE char *signature =
+        text_equal(http->path, "/files") ? http_query(http, "signature") : NULL;
 
     return signature != NULL;
 }
 
-static bool find_address(const struct server *server, const struct http *http, struct address *address)
+static bool find_address(const struct server *server, const struct http *http,
+                         struct address *address)
 {
     const char *id = fields_get(&http->fields, "e2b-sandbox-id");
     const char *port = fields_get(&http->fields, "e2b-sandbox-port");
@@ -69,7 +72,7 @@ static bool find_address(const struct server *server, const struct http *http, s
 
 bool ports_are_addressed(const struct server *server, const struct http *http)
 {
-    return !server->is_local && find_address(server, http, &(struct address){0});
+    return find_address(server, http, &(struct address){0});
 }
 
 static bool is_secret(const char *given, const char *secret)
@@ -89,8 +92,9 @@ static bool has_signed(const struct http *http, const struct lease *lease)
 
     if (!lease->envd_token || !(writes || words_have(WORDS("GET", "HEAD"), http->method)))
         return false;
-    AUTO_FREE char *text = text_format("%s:%s:%s:%s%s%s", path ?: "", writes ? "write" : "read", user ?: "",
-                                       lease->envd_token, expiry ? ":" : "", expiry ?: "");
+    AUTO_FREE char *text =
+        text_format("%s:%s:%s:%s%s%s", path ?: "", writes ? "write" : "read", user ?: "",
+                    lease->envd_token, expiry ? ":" : "", expiry ?: "");
     crypto_hash_sha256(hash, (const unsigned char *)text, strlen(text));
     AUTO_FREE char *encoded = base64_encode(hash, sizeof(hash));
     AUTO_FREE char *expected = text_format("v1_%.*s", (int)strcspn(encoded, "="), encoded);
@@ -116,7 +120,8 @@ static int find_signer(const struct call *call, struct address *address, struct 
     for (size_t i = 0; i < LESSER(ids.count, SIGNERS_MAX); i++) {
         AUTO_LEASE lease = {0};
 
-        if (lease_read(call->server, ids.items[i], &lease, err) == 0 && has_signed(call->http, &lease)) {
+        if (lease_read(call->server, ids.items[i], &lease, err) == 0 &&
+            has_signed(call->http, &lease)) {
             memcpy(address->id, lease.id, strnlen(lease.id, ID_MAX));
             return 0;
         }
@@ -132,14 +137,16 @@ static int admit(struct http *http, const struct lease *lease, uint16_t port, st
     if (port != PORT_ENVD && port != PORT_INTERPRETER) {
         if (!lease->traffic_token || is_secret(traffic, lease->traffic_token))
             return 0;
-        return HTTP_FAIL(err, 403, "this sandbox needs %s E2B-Traffic-Access-Token", traffic ? "another" : "an");
+        return HTTP_FAIL(err, 403, "this sandbox needs %s E2B-Traffic-Access-Token",
+                         traffic ? "another" : "an");
     }
     if (is_secret(token, lease->envd_token)) {
         fields_remove(&http->fields, WORDS("x-access-token"));
         return 0;
     }
     if (token || port != PORT_ENVD || !is_signed(http))
-        return HTTP_FAIL(err, 401, "unauthorized access: a valid access token or signature is needed");
+        return HTTP_FAIL(err, 401,
+                         "unauthorized access: a valid access token or signature is needed");
     if (!has_signed(http, lease))
         return HTTP_FAIL(err, 401, "invalid signature");
     /* The signature covers the user in the query, and no other. Such URLs are made for browsers. */
