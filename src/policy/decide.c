@@ -271,13 +271,27 @@ static bool is_unlisted(const struct egress *egress, const struct request *reque
     return !request->host.is_address && !host_is_localhost(&request->host);
 }
 
+/* Whether a deny rule holds for a host, which may be at `address`. See egress_narrow. */
+static bool is_binding(const struct egress *egress, const struct rule *rule,
+                       const struct host *host, const struct address *address)
+{
+    if (!text_equal(rule->preset, NARROWING_BARS))
+        return !text_equal(rule->preset, NARROWING_SPARES);
+    struct host place = address ? host_from_address(*address) : *host;
+    FOR_EACH (other, &egress->lists[LIST_DENY])
+        if (text_equal(other->preset, NARROWING_SPARES) &&
+            (rule_has_host(other, host) || rule_has_host(other, &place)))
+            return false;
+    return true;
+}
+
 struct decision decide(const struct egress *egress, const struct request *request)
 {
     AUTO_SUBJECT subject = subject_of(request);
     bool opened = false;
 
     FOR_EACH (rule, &egress->lists[LIST_DENY])
-        if (closes(rule, &subject))
+        if (closes(rule, &subject) && is_binding(egress, rule, &request->host, NULL))
             return by_rule(RULING_DENY, rule);
     if (egress->has_ceiling && !find_allowing(&egress->lists[LIST_CEILING], &subject))
         return decision_deny(POLICY_CEILING " does not allow it");
@@ -345,7 +359,8 @@ struct decision decide_address(const struct egress *egress, const struct request
     FOR_EACH (rule, &egress->lists[LIST_DENY])
         for (size_t i = 0; i < COUNT(readings) && rule->host.is_address; i++)
             if (address_in(readings[i], rule->range) && !rule_sees_requests(rule) &&
-                rule_has_port(rule, connection->port, false))
+                rule_has_port(rule, connection->port, false) &&
+                is_binding(egress, rule, &connection->host, &readings[i]))
                 return by_rule(RULING_DENY, rule);
     if (kind == ADDRESS_PUBLIC || (pin && address_equal(pin->address, address)))
         return allowed;

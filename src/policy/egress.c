@@ -63,6 +63,27 @@ bool egress_has_addresses(const struct egress *egress)
     return false;
 }
 
+int egress_narrow(struct egress *egress, const char *narrowing, struct error *err)
+{
+    struct rules *denied = &egress->lists[LIST_DENY];
+    size_t before = denied->count;
+    AUTO_STRV words = {0};
+
+    denied->count = 0;
+    for (size_t i = 0; i < before; i++) {
+        struct rule *rule = &denied->items[i];
+
+        if (text_equal(rule->preset, NARROWING_BARS) || text_equal(rule->preset, NARROWING_SPARES))
+            rule_free(rule);
+        else
+            denied->items[denied->count++] = *rule;
+    }
+    strv_split(&words, narrowing, " ");
+    STRV_EACH (word, &words)
+        TRY(rules_add(denied, word + 1, word[0] == '+' ? NARROWING_SPARES : NARROWING_BARS, err));
+    return 0;
+}
+
 void egress_encode(const struct egress *egress, struct message *message)
 {
     AUTO_STRV pins = {0};

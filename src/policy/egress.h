@@ -47,6 +47,15 @@ bool egress_rule_opens(enum rule_list list, const struct rule *rule);
 /* Whether something can be reached without asking for its name first. */
 bool egress_has_addresses(const struct egress *egress);
 
+/*
+ * A client of `berm serve` can take away from what the policy allows. `narrowing` replaces any
+ * earlier one, and has words: -TARGET is denied, except where a +TARGET names it. Neither allows
+ * anything. Both are kept among the deny rules, with these in place of a preset's name.
+ */
+#define NARROWING_BARS "denyOut"
+#define NARROWING_SPARES "allowOut"
+int egress_narrow(struct egress *egress, const char *narrowing, struct error *err);
+
 void egress_encode(const struct egress *egress, struct message *message);
 
 /* Adds to what `egress` has. */

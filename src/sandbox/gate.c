@@ -287,15 +287,17 @@ int gate_change_rules(struct gate *gate, const char *rule, struct message *reque
     egress_encode(in_force, &copy);
     TRY(egress_decode(&copy, &changed, err));
     TRY(request->type == MSG_ALLOW ? allow(&changed, request, err)
+        : request->type == MSG_NARROW ? egress_narrow(&changed, rule, err)
                                    : revoke_rule(&changed, rule, err));
     if (egress_inspects(&changed) && !gate->has_authority) {
         error_set(err, 0,
                   "that needs to see inside TLS, and this run started without a CA to trust");
         return HINT(err, "name whole hosts, or start again with the rule");
     }
-    if (!gate->started)
+    /* What only takes away needs no gateway before there is one. */
+    if (!gate->started && request->type != MSG_NARROW)
         TRY(start(gate, err));
-    if (put_in_force(gate, &changed, err) < 0) {
+    if (gate->started && put_in_force(gate, &changed, err) < 0) {
         put_in_force(gate, in_force, &ignored);
         return -1;
     }

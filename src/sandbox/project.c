@@ -104,16 +104,44 @@ static int load_workspace_file(struct project *project, const struct state *stat
     return 0;
 }
 
+static void measure_host(const struct state *state, struct policy_layers *layers)
+{
+    struct sysinfo host = {0};
+
+    sysinfo(&host);
+    layers->host_memory = host.totalram * host.mem_unit;
+    layers->free_disk = usage_free_disk(state->dir);
+}
+
+int project_load_served_policy(struct project *project, const struct state *state, const char *path,
+                               const struct policy_layer *flags, struct error *err)
+{
+    static const char *const defaults[KEY_COUNT] = {
+        [KEY_CACHES] = "false", [KEY_CPUS] = "2", [KEY_MEMORY] = "512M",
+        [KEY_PROCESSES] = "1024", [KEY_DISK] = "10G", [KEY_DESKTOP] = "never"};
+    AUTO(policy_layers_free) struct policy_layers layers = {.flags = flags};
+
+    measure_host(state, &layers);
+    TRY(load_file(project, state, POLICY_CEILING, true, &layers.ceiling, err));
+    TRY(load_file(project, state, path, false, &layers.named, err));
+    /* The strict profile has its own, and none of them is looser. */
+    bool strict = layers.named.settings[KEY_PROFILE].number == PROFILE_STRICT;
+    for (enum key_id id = 0; id < KEY_COUNT && !strict; id++)
+        if (defaults[id])
+            TRY(policy_layer_add(&layers.user, id, defaults[id], "berm serve", NULL, err));
+    return policy_merge(&layers, &project->policy, err);
+}
+
 int project_load_policy(struct project *project, const struct state *state, const char *named,
                         const struct policy_layer *flags, struct error *err)
 {
     AUTO(policy_layers_free) struct policy_layers layers = {.flags = flags};
     AUTO_FREE char *user = path_join(state->config_dir, "policy.yaml");
-    struct sysinfo host = {0};
+    const char *served = getenv(SERVED_VARIABLE);
 
-    sysinfo(&host);
-    layers.host_memory = host.totalram * host.mem_unit;
-    layers.free_disk = usage_free_disk(state->dir);
+    if (served)
+        return project_load_served_policy(project, state, served, flags, err);
+    measure_host(state, &layers);
     TRY(load_file(project, state, POLICY_CEILING, true, &layers.ceiling, err));
     TRY(load_file(project, state, user, true, &layers.user, err));
     TRY(load_workspace_file(project, state, &layers, err));

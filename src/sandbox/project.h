@@ -24,6 +24,17 @@ int project_check_workspace(const struct project *project, const struct state *s
 int project_load_policy(struct project *project, const struct state *state, const char *named,
                         const struct policy_layer *flags, struct error *err);
 
+/* `berm serve` sets these for the berm that it runs: a key's policy, and see egress_narrow. */
+#define SERVED_VARIABLE "BERM_SERVED_POLICY"
+#define NARROWING_VARIABLE "BERM_SERVED_NETWORK"
+
+/*
+ * The policy of a stranger's sandbox, which project_load_policy turns to if that variable is set.
+ * The file at `path` takes the place of the user's policy and of berm.yaml.
+ */
+int project_load_served_policy(struct project *project, const struct state *state, const char *path,
+                               const struct policy_layer *flags, struct error *err);
+
 /* Reads and checks the workspace's berm.yaml. A missing one leaves ENOENT in `err`. */
 int project_read_file(const struct project *project, const struct state *state, struct buf *content,
                       struct policy_layer *layer, struct error *err);

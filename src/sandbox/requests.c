@@ -315,7 +315,7 @@ static void change_rules(struct supervisor *supervisor, struct client *client,
 
     if (result == 0)
         oversight_note(supervisor, json_pack("{ssssso}", "event", "policy", "change",
-                                             request->type == MSG_ALLOW ? "allow" : "revoke",
+                                             request->type == MSG_ALLOW ? "allow" : request->type == MSG_NARROW ? "narrow" : "revoke",
                                              "rule", json_report_text(rule)));
     oversight_commit(supervisor, false, &(struct error){0});
     answer(client, result, &err);
@@ -337,6 +337,7 @@ static const struct {
     {MSG_END, end},
     {MSG_ALLOW, change_rules},
     {MSG_REVOKE, change_rules},
+    {MSG_NARROW, change_rules},
     {MSG_STATUS, give_status},
     {MSG_ANSWER, take_answer},
     {MSG_PAUSE, pause_or_resume},

@@ -18,6 +18,7 @@
  *   machines/, pool/  caches, see machine/cache.h and machine/pool.h
  *   runsc-flags       a cache, see tiers/runsc.c
  *   keys/             see server/keys.h
+ *   served/           see server/lease.h
  *   subordinate       says that files of the user's subordinate ids may be here
  *   trash/            what is being removed
  */
@@ -38,6 +39,8 @@
 #define STATE_HOMES "homes"
 #define STATE_DATABASES "databases"
 #define STATE_SPARES "spares"
+#define STATE_SERVED "served"
+#define STATE_LEASES STATE_SERVED "/leases"
 
 struct state {
     int dir;

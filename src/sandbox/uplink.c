@@ -218,6 +218,7 @@ int uplink_prepare(struct uplink *uplink, const struct sandbox *sandbox,
     struct gateway_setup *setup = &uplink->setup;
 
     TRY(presets_make_egress(sandbox->state, project, &setup->egress, &uplink->registries, err));
+    TRY(egress_narrow(&setup->egress, getenv(NARROWING_VARIABLE) ?: "", err));
     bool open = egress_is_open(&setup->egress);
     TRY(read_proxy(uplink, may_need_proxy(&setup->egress), err));
     strv_merge(&setup->published, policy_list(policy, KEY_PUBLISH));

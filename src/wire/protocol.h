@@ -56,6 +56,7 @@ enum message_type {
     MSG_JOIN = 28,
     MSG_STOP = 29,           /* let the processes end in good order; answered with MSG_ENDED */
     MSG_SPAWN_DETACHED = 30, /* as MSG_SPAWN, for a command that is to outlive its client */
+    MSG_NARROW = 31, /* text: as egress_narrow takes it; answered as MSG_ALLOW is */
 
     /* From the supervisor to init. */
     MSG_HOIST = 40, /* text: a directory that must become renamable; answered with MSG_HOISTED */
