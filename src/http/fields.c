@@ -1,7 +1,6 @@
 #include "http/fields.h"
 
 #include <ctype.h>
-#include <nghttp2/nghttp2.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,8 +10,10 @@
 bool fields_receive(struct fields *fields, const char *name, size_t name_len, const char *value,
                     size_t value_len)
 {
-    bool valid = name_len > 0 && nghttp2_check_header_value((const uint8_t *)value, value_len);
+    bool valid = name_len > 0;
 
+    for (size_t i = 0; i < value_len; i++)
+        valid = valid && (value[i] == '\t' || !iscntrl((unsigned char)value[i]));
     for (size_t i = 0; i < name_len; i++)
         valid = valid && name[i] && isascii(name[i]) &&
                 (isalnum(name[i]) || strchr("!#$%&'*+-.^_`|~", name[i]));

@@ -7,8 +7,10 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "gateway/redirect.h"
 #include "jail/mount.h"
 #include "limits/usage.h"
+#include "policy/decide.h"
 #include "sandbox/supervisor.h"
 
 #define FIRST_CLIENT 1
@@ -109,6 +111,40 @@ static int rewrite_spawn(const struct supervision *task, struct message *message
     return 0;
 }
 
+/* On these ports it is berm that listens inside, and they lead to the host or to a database. */
+static bool leads_out(const struct supervision *task, uint16_t port)
+{
+    static const char *const names[] = {"localhost", "127.0.0.1", "[::1]"};
+
+    FOR_EACH (steward, task->stewards)
+        if (steward->port == port)
+            return true;
+    for (size_t i = 0; task->uplink && i < COUNT(names); i++) {
+        struct request connection = {.port = port};
+
+        if (host_parse(names[i], strlen(names[i]), &connection.host, &(struct error){0}) < 0 ||
+            decide(&task->uplink->setup.egress, &connection).ruling != RULING_DENY)
+            return true;
+    }
+    return port == REDIRECT_PORT;
+}
+
+/* A dialled port may be open to strangers, who are not to have what was granted to the sandbox. */
+static int check_dial(const struct supervision *task, const struct message *message,
+                      struct error *err)
+{
+    AUTO_SPAWN_REQUEST request = SPAWN_REQUEST_INIT;
+    AUTO_MESSAGE copy = {0};
+
+    if (message->fd_count > 0)
+        return 0;
+    buf_add(&copy.body, message->body.data, message->body.len);
+    TRY(spawn_request_decode(&copy, &request, err));
+    if (request.dials && leads_out(task, request.dials))
+        return FAIL(err, "port %u leads out of the sandbox", request.dials);
+    return 0;
+}
+
 static int prepare_spawn(struct supervisor *supervisor, const struct message *request,
                          struct error *err)
 {
@@ -117,6 +153,8 @@ static int prepare_spawn(struct supervisor *supervisor, const struct message *re
     if (supervisor->task->layout->plan.observation == OBSERVE_ALL &&
         request->body.len > OBSERVED_SPAWN_MAX)
         return FAIL(err, "with `audit: syscalls`, a command and its environment may have 128K");
+    if (supervisor->task->lasting)
+        TRY(check_dial(supervisor->task, request, err));
     if (!supervisor->task->keep_base && !supervisor->oversight.begun)
         TRY(oversight_begin(supervisor, err));
     supervisor_pass_notices(supervisor);
@@ -315,7 +353,9 @@ static void change_rules(struct supervisor *supervisor, struct client *client,
 
     if (result == 0)
         oversight_note(supervisor, json_pack("{ssssso}", "event", "policy", "change",
-                                             request->type == MSG_ALLOW ? "allow" : request->type == MSG_NARROW ? "narrow" : "revoke",
+                                             request->type == MSG_ALLOW    ? "allow"
+                                             : request->type == MSG_NARROW ? "narrow"
+                                                                           : "revoke",
                                              "rule", json_report_text(rule)));
     oversight_commit(supervisor, false, &(struct error){0});
     answer(client, result, &err);
