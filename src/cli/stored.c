@@ -57,11 +57,9 @@ int stored_load_policy(const struct invocation *call, const struct sandbox *sand
 
     /* It would get the user's own policy and variables, and be a stranger's all the same. */
     AUTO_FREE char *lease = path_join(STATE_LEASES, sandbox->name);
-    if (!getenv(SERVED_VARIABLE) && file_exists(call->state.dir, lease)) {
-        error_set(err, 0, "%s belongs to a client of `berm serve`, which alone can start it",
-                  sandbox->name);
-        return HINT(err, "for a copy of your own: berm fork %s NEW", sandbox->name);
-    }
+    if (!getenv(SERVED_VARIABLE) && file_exists(call->state.dir, lease))
+        return FAIL(err, "%s belongs to a client of `berm serve`, which alone can start it",
+                    sandbox->name);
     /* Format 1 has no flags, and guessing could start it with a looser policy than it had. */
     if (!sandbox->cwd) {
         error_set(err, 0, "%s was made by an earlier berm, which did not keep its flags",

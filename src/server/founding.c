@@ -74,8 +74,9 @@ int tenancy_warm(const struct terms *terms, const char *template, const char *po
     AUTO_STRV flags = {0};
 
     TRY(terms_spell(terms, template, &flags, &lease.pool, err));
+    errno = ESTALE;
     if (!text_equal(lease.pool, pool))
-        return FAIL(err, "the key's policy or the image has changed");
+        return FAIL_ERRNO(err, "the key's policy or the image has changed");
     AUTO_LEASE_LOCK lock = begin(terms, &lease, err);
     TRY(lock);
     if (make(terms, &lease, lock, &flags, err) < 0)
@@ -144,7 +145,8 @@ int tenancy_create(const struct terms *terms, struct lease *lease, struct error 
 int tenancy_mark(const struct terms *terms, const struct lease *lease, int lock, bool keep,
                  struct error *err)
 {
-    AUTO_FREE char *path = text_format(STATE_SANDBOXES "/%s/" SANDBOX_SNAPSHOTS "/" MARK, lease->id);
+    AUTO_FREE char *path =
+        text_format(STATE_SANDBOXES "/%s/" SANDBOX_SNAPSHOTS "/" MARK, lease->id);
 
     if (file_exists(terms->server->state->dir, path))
         TRY(run(terms, lease, lock, WORDS("snapshot", lease->id, MARK, "--delete", "-q"), err));

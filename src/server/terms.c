@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "policy/egress.h"
-#include "sandbox/images.h"
+#include "sandbox/hosted.h"
 
 /* Below the operator's home, since no workspace can lie in the state directory. */
 #define PLACES ".local/share/berm-serve"
@@ -17,12 +17,29 @@
 #define RUN_SECONDS 600
 
 /* berm itself obeys these. None gets into a sandbox unless the key's policy passes it. */
-static const char *const for_berm[] = {
-    "BERM_ACCEL", "BERM_KERNEL", "BERM_POOL", "BERM_BOOT", "BERM_POSTGRES_BIN", "http_proxy",
-    "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
-    "SSL_CERT_FILE", "SSH_AUTH_SOCK", "AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN",
-    "OTEL_EXPORTER_OTLP_HEADERS", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "ASAN_OPTIONS",
-    "UBSAN_OPTIONS", NULL};
+static const char *const for_berm[] = {"BERM_ACCEL",
+                                       "BERM_KERNEL",
+                                       "BERM_POOL",
+                                       "BERM_BOOT",
+                                       "BERM_POSTGRES_BIN",
+                                       "http_proxy",
+                                       "https_proxy",
+                                       "all_proxy",
+                                       "no_proxy",
+                                       "HTTP_PROXY",
+                                       "HTTPS_PROXY",
+                                       "ALL_PROXY",
+                                       "NO_PROXY",
+                                       "SSL_CERT_FILE",
+                                       "SSH_AUTH_SOCK",
+                                       "AWS_ACCESS_KEY_ID",
+                                       "AWS_SESSION_TOKEN",
+                                       "OTEL_EXPORTER_OTLP_HEADERS",
+                                       "XDG_RUNTIME_DIR",
+                                       "DBUS_SESSION_BUS_ADDRESS",
+                                       "ASAN_OPTIONS",
+                                       "UBSAN_OPTIONS",
+                                       NULL};
 
 static int make_place(const struct terms *terms, const char *name, char **path, struct error *err)
 {
@@ -75,11 +92,9 @@ static int find_image(const struct terms *terms, const char *template, char **na
     const char *only = policy_word(&terms->project.policy, KEY_IMAGE);
     AUTO_IMAGE image = {0};
 
-    if (terms_is_default_template(template) && !only) {
-        text_replace(name, NULL);
+    text_replace(name, !terms_is_default_template(template) ? template : only ? only : HOSTED_NAME);
+    if (text_equal(*name, HOSTED_NAME) && (!only || text_equal(only, *name)))
         return 0;
-    }
-    text_replace(name, terms_is_default_template(template) ? only : template);
     if ((only && !text_equal(only, *name)) || image_check_name(*name, err) < 0 ||
         image_find(terms->server->state, *name, &image, err) < 0)
         return HTTP_FAIL(err, 404, "template '%.80s' not found", template);
@@ -123,16 +138,17 @@ int terms_spell(const struct terms *terms, const char *template, struct strv *fl
 
     TRY(find_image(terms, template, &image, &layer, err));
     strv_add_words(flags, WORDS("--workspace", terms->project.workspace, "--idle", "none"));
-    if (image)
-        strv_add_words(flags, WORDS("--image", image));
-    if (tier == TIER_PROCESS ||
-        policy_is_looser(KEY_TIER, tier, tier_number(terms->server->tier)))
+    strv_add_words(flags, WORDS("--image", image));
+    /* Beyond the last tenant, `create` refuses, unless there are no ids to keep apart anyway. */
+    if (text_equal(image, HOSTED_NAME) &&
+        (terms->key.number <= IDS_TENANTS_MAX || ids_find_ranges(&(struct id_map){0})))
+        strv_printf(flags, "--tenant=%u", terms->key.number);
+    if (tier == TIER_PROCESS || policy_is_looser(KEY_TIER, tier, tier_number(terms->server->tier)))
         strv_add_words(flags, WORDS("--tier", terms->server->tier));
     /* A warm one would use its time up before anyone has it. */
     if (terms->server->pool == 0 || policy_number(policy, KEY_TIME) > 0)
         return 0;
-    AUTO_JSON *all =
-        json_pack("[oos?]", policy_to_json(policy), json_store_list(flags), layer);
+    AUTO_JSON *all = json_pack("[oos?]", policy_to_json(policy), json_store_list(flags), layer);
     AUTO_FREE char *text = json_dumps(all, JSON_COMPACT);
     *pool = text ? state_key(text) : NULL;
     return 0;

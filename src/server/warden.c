@@ -1,0 +1,438 @@
+/*
+ * The warden: time-outs, revoked keys, warm pools, and what a crash has left. It keeps a line about
+ * each lease in memory, learns of changes from inotify, and leaves all that takes time to children.
+ */
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "sandbox/upkeep.h"
+#include "server/ledger.h"
+#include "server/tenancy.h"
+
+/* Children at one time: that end sandboxes, and that fill one pool. */
+#define ENDERS_MAX 8
+#define FILLERS_MAX 2
+
+/* After which a lease is looked at again whose lock was taken. */
+#define RETRY_DELAY NS_PER_SECOND
+#define ROUND_PERIOD NS_PER_SECOND
+#define FAILED_POOL_PAUSE (10 * NS_PER_SECOND)
+#define LAYERS_PERIOD (30 * NS_PER_SECOND)
+#define UPKEEP_PERIOD (3600 * NS_PER_SECOND)
+
+enum job_kind {
+    JOB_SETTLE,
+    JOB_FILL,
+    JOB_TIDY,
+};
+
+struct job {
+    pid_t pid;
+    enum job_kind kind;
+    char *subject; /* a lease's id, or a pool's */
+};
+
+struct warden {
+    const struct server *server;
+    int turn, signals, changes;
+    json_t *leases; /* by id: key, due */
+    json_t *pools;  /* by KEY.NAME: key, name, template, used, paused_until */
+    struct {
+        struct job *items;
+        size_t count;
+    } jobs;
+    int64_t next_due, round_due, layers_due, upkeep_due;
+    bool ending;
+};
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static void complain(const char *event, const char *subject, const struct error *err)
+{
+    server_log(event, json_pack("{ssso}", "of", subject, "error", json_report_text(err->text)));
+}
+
+static void set_due(struct warden *warden, json_t *line, int64_t due)
+{
+    json_object_set_new(line, "due", json_integer(due));
+    warden->next_due = LESSER(warden->next_due, due);
+}
+
+static bool is_timed(const struct lease *lease)
+{
+    return lease->phase == LEASE_WARM || (lease->phase == LEASE_HELD && !lease->paused);
+}
+
+static void note_pool(struct warden *warden, const struct lease *lease)
+{
+    AUTO_FREE char *id = text_format("%s.%s", lease->key, lease->pool);
+    json_t *pool = json_object_get(warden->pools, id);
+
+    if (!pool) {
+        pool = json_pack("{ssssss}", "key", lease->key, "name", lease->pool, "template",
+                         lease->template);
+        json_object_set_new(warden->pools, id, pool);
+    }
+    if (lease->started > json_stored_number(pool, "used"))
+        json_object_set_new(pool, "used", json_integer(lease->started));
+}
+
+static void note_lease(struct warden *warden, const char *id)
+{
+    AUTO_LEASE lease = {0};
+    struct error err;
+
+    if (lease_load(warden->server, id, &lease, &err) < 0) {
+        if (err.code != ENOENT)
+            complain("damage", id, &err);
+        else if (json_object_del(warden->leases, id) == 0)
+            warden->layers_due = LESSER(warden->layers_due, clock_wall() + LAYERS_PERIOD);
+        return;
+    }
+    json_t *line = json_pack("{ss}", "key", lease.key);
+    set_due(warden, line,
+            is_timed(&lease)              ? lease.ends
+            : lease.phase <= LEASE_ENDING ? clock_wall() + RETRY_DELAY
+                                          : INT64_MAX);
+    json_object_set_new(warden->leases, id, line);
+    if (lease.phase == LEASE_HELD && lease.pool)
+        note_pool(warden, &lease);
+}
+
+static void note_all(struct warden *warden)
+{
+    AUTO_STRV ids = {0};
+    const char *id;
+    json_t *line;
+
+    leases_list_all(warden->server, &ids);
+    json_object_foreach (warden->leases, id, line)
+        strv_add(&ids, id);
+    strv_sort(&ids);
+    STRV_EACH (each, &ids)
+        note_lease(warden, each);
+}
+
+static void read_changes(struct warden *warden)
+{
+    _Alignas(struct inotify_event) char events[16384];
+    ssize_t len = read(warden->changes, events, sizeof(events));
+
+    for (ssize_t at = 0; at < len;) {
+        const struct inotify_event *event = (const void *)(events + at);
+
+        if (event->mask & IN_Q_OVERFLOW)
+            note_all(warden);
+        else if (event->len > 0)
+            note_lease(warden, event->name);
+        at += (ssize_t)(sizeof(*event) + event->len);
+    }
+}
+
+static size_t count_jobs(const struct warden *warden, enum job_kind kind, const char *subject)
+{
+    size_t count = 0;
+
+    FOR_EACH (job, &warden->jobs)
+        count += job->kind == kind && (!subject || text_equal(job->subject, subject));
+    return count;
+}
+
+/* Returns true in the child. */
+static bool start_job(struct warden *warden, enum job_kind kind, const char *subject)
+{
+    pid_t pid = fork();
+
+    if (pid > 0)
+        *APPEND(&warden->jobs) = (struct job){pid, kind, text_copy(subject)};
+    if (pid != 0)
+        return false;
+    fd_close(&warden->turn);
+    fd_close(&warden->signals);
+    fd_close(&warden->changes);
+    return true;
+}
+
+static bool has_key(const struct server *server, const char *id)
+{
+    AUTO_API_KEY key = {0};
+
+    /* A key that merely cannot be read just now must not cost its owner their sandboxes. */
+    errno = 0;
+    return *id && (api_key_read(server->state, id, &key) || errno != ENOENT);
+}
+
+/* Does what is due, which it may no longer be once the lock is held. */
+static int settle(const struct server *server, const char *id, struct error *err)
+{
+    AUTO_LEASE_LOCK lock = lease_lock(server, id, false, err);
+    AUTO_LEASE lease = {0};
+
+    if (lock < 0 || lease_load(server, id, &lease, err) < 0)
+        return err->code == EAGAIN || err->code == ENOENT ? 0 : -1;
+    if (lease.phase <= LEASE_ENDING)
+        return tenancy_end(server, &lease, err);
+    bool revoked = !has_key(server, lease.key);
+    if (!revoked && (!is_timed(&lease) || clock_wall() < lease.ends))
+        return 0;
+    if (lease.phase != LEASE_HELD)
+        return tenancy_end(server, &lease, err);
+    if (!revoked && lease.auto_pause) {
+        if (tenancy_pause(server, &lease, lease.pause_stops, err) == 0)
+            return 0;
+        if (err->code != 429)
+            return -1;
+        complain("unpausable", id, err);
+    }
+    TRY(tenancy_end(server, &lease, err));
+    server_count(server, revoked ? COUNTER_KILLED : COUNTER_EXPIRED);
+    server_log(revoked ? "revoked" : "expired", json_pack("{ss}", "sandbox", id));
+    return 0;
+}
+
+static void settle_due(struct warden *warden, int64_t now)
+{
+    const char *id;
+    json_t *line;
+
+    if (now < warden->next_due || count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX)
+        return;
+    warden->next_due = INT64_MAX;
+    json_object_foreach (warden->leases, id, line) {
+        int64_t due = json_stored_number(line, "due");
+        struct error err;
+
+        if (due > now || count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX) {
+            warden->next_due = LESSER(warden->next_due, due);
+            continue;
+        }
+        set_due(warden, line, now + RETRY_DELAY);
+        if (count_jobs(warden, JOB_SETTLE, id) > 0 || !start_job(warden, JOB_SETTLE, id))
+            continue;
+        if (settle(warden->server, id, &err) < 0)
+            complain("unsettled", id, &err);
+        _exit(0);
+    }
+}
+
+/* This reads one file for each key that has leases. */
+static void check_keys(struct warden *warden, int64_t now)
+{
+    AUTO_JSON *known = json_object();
+    const char *id;
+    json_t *line;
+
+    json_object_foreach (warden->leases, id, line) {
+        const char *key = text_of(line, "key");
+
+        if (!json_object_get(known, key))
+            json_object_set_new(known, key, json_boolean(has_key(warden->server, key)));
+        if (json_is_false(json_object_get(known, key)))
+            set_due(warden, line, now);
+    }
+}
+
+static int fill(const struct server *server, const json_t *pool, struct error *err)
+{
+    AUTO_TERMS terms = {0};
+
+    TRY(terms_read(server, text_of(pool, "key"), &terms, err));
+    return tenancy_warm(&terms, text_of(pool, "template"), text_of(pool, "name"), err);
+}
+
+static void fill_pools(struct warden *warden, int64_t now)
+{
+    const struct server *server = warden->server;
+    const char *id;
+    json_t *pool;
+    void *next;
+
+    json_object_foreach_safe(warden->pools, next, id, pool)
+    {
+        struct ledger warm = {server->state, text_of(pool, "key"), text_of(pool, "name")};
+        size_t filling = count_jobs(warden, JOB_FILL, id);
+        struct error err;
+
+        if (now - json_stored_number(pool, "used") > TENANCY_WARM_TIME) {
+            json_object_del(warden->pools, id);
+            continue;
+        }
+        for (; filling < FILLERS_MAX && now >= json_stored_number(pool, "paused_until") &&
+               ledger_count(warm) + filling < server->pool;
+             filling++) {
+            if (!start_job(warden, JOB_FILL, id))
+                continue;
+            if (fill(server, pool, &err) == 0)
+                _exit(0);
+            complain("cold", id, &err);
+            _exit(err.code == 401 || err.code == 404 || err.code == ESTALE ? 2 : 1);
+        }
+    }
+}
+
+static void mend_all(const struct server *server)
+{
+    AUTO_STRV ids = {0};
+    struct error ignored;
+
+    ledgers_tidy(server->state);
+    leases_list_all(server, &ids);
+    STRV_EACH (id, &ids) {
+        AUTO_LEASE_LOCK lock = lease_lock(server, id, false, &ignored);
+        AUTO_LEASE lease = {0};
+
+        if (lock >= 0 && lease_load(server, id, &lease, &ignored) == 0 && lease.phase >= LEASE_HELD)
+            tenancy_mend(server, &lease);
+    }
+}
+
+static void tidy(struct warden *warden, int64_t now)
+{
+    bool thorough = now >= warden->upkeep_due;
+
+    if ((!thorough && now < warden->layers_due) || count_jobs(warden, JOB_TIDY, NULL) > 0)
+        return;
+    warden->layers_due = INT64_MAX;
+    if (thorough)
+        warden->upkeep_due = now + UPKEEP_PERIOD;
+    if (!start_job(warden, JOB_TIDY, ""))
+        return;
+    process_reset_signals();
+    signal(SIGPIPE, SIG_IGN);
+    if (thorough) {
+        mend_all(warden->server);
+        upkeep_collect_when_due(warden->server->state);
+    }
+    layers_collect_if_free(warden->server->state);
+    _exit(0);
+}
+
+static void reap(struct warden *warden)
+{
+    for (size_t i = warden->jobs.count; i-- > 0;) {
+        struct job *job = &warden->jobs.items[i];
+        int status = 0;
+
+        if (waitpid(job->pid, &status, WNOHANG) == 0)
+            continue;
+        /* A filler ends with 2 if nobody can ask for its pool any more. */
+        if (job->kind == JOB_FILL && process_status(status) == 2)
+            json_object_del(warden->pools, job->subject);
+        else if (job->kind == JOB_FILL && status != 0)
+            json_object_set_new(json_object_get(warden->pools, job->subject), "paused_until",
+                                json_integer(clock_wall() + FAILED_POOL_PAUSE));
+        free(job->subject);
+        *job = warden->jobs.items[--warden->jobs.count];
+    }
+}
+
+static void empty_pools(const struct server *server)
+{
+    AUTO_STRV ids = {0};
+    struct error err;
+
+    leases_list_all(server, &ids);
+    STRV_EACH (id, &ids) {
+        AUTO_LEASE_LOCK lock = lease_lock(server, id, false, &err);
+        AUTO_LEASE lease = {0};
+
+        if (lock >= 0 && lease_load(server, id, &lease, &err) == 0 && lease.phase <= LEASE_WARM &&
+            tenancy_end(server, &lease, &err) < 0)
+            complain("unsettled", id, &err);
+    }
+}
+
+static void keep_watch(struct warden *warden)
+{
+    while (!warden->ending) {
+        int64_t now = clock_wall();
+        struct pollfd watched[] = {{warden->signals, POLLIN, 0}, {warden->changes, POLLIN, 0}};
+        struct signalfd_siginfo info;
+
+        /* The clock may have been set back. */
+        if (now >= warden->round_due || now < warden->round_due - ROUND_PERIOD) {
+            warden->round_due = now + ROUND_PERIOD;
+            if (warden->changes < 0)
+                note_all(warden);
+            check_keys(warden, now);
+            tidy(warden, now);
+        }
+        settle_due(warden, now);
+        fill_pools(warden, now);
+        int64_t due = count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX
+                          ? LESSER(warden->round_due, warden->next_due)
+                          : warden->round_due;
+        poll(watched, COUNT(watched), (int)(GREATER(due - now, 0) / NS_PER_MS + 1));
+        if (watched[1].revents)
+            read_changes(warden);
+        if (watched[0].revents && read(warden->signals, &info, sizeof(info)) > 0) {
+            warden->ending = info.ssi_signo != SIGCHLD;
+            reap(warden);
+        }
+    }
+}
+
+static int open_watch(struct warden *warden, struct error *err)
+{
+    const struct state *state = warden->server->state;
+    AUTO_FREE char *path = path_join(state->path, STATE_LEASES);
+    AUTO_FD dir = state_subdir(state, STATE_LEASES, err);
+    sigset_t signals;
+
+    TRY(dir);
+    /* That of a server which was killed may still be emptying its pools. */
+    TRY(warden->turn = state_take_turn(state, STATE_SERVED "/warden", err));
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    warden->signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (warden->signals < 0)
+        return FAIL_ERRNO(err, "cannot wait for signals");
+    warden->changes = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (inotify_add_watch(warden->changes, path, IN_MOVED_TO | IN_DELETE) < 0) {
+        error_set(err, errno, "every lease is read each second, since there is no inotify");
+        complain("slow", "warden", err);
+        fd_close(&warden->changes);
+    }
+    return 0;
+}
+
+void warden_run(const struct server *server)
+{
+    struct warden warden = {
+        server, -1, -1, -1, json_object(), json_object(), .layers_due = INT64_MAX};
+    struct error err;
+
+    if (open_watch(&warden, &err) == 0) {
+        note_all(&warden);
+        keep_watch(&warden);
+        FOR_EACH (job, &warden.jobs) {
+            if (job->kind != JOB_TIDY)
+                process_wait(job->pid);
+            free(job->subject);
+        }
+        empty_pools(server);
+    } else {
+        complain("crash", "warden", &err);
+    }
+    fd_close(&warden.turn);
+    fd_close(&warden.signals);
+    fd_close(&warden.changes);
+    json_decref(warden.leases);
+    json_decref(warden.pools);
+    free(warden.jobs.items);
+}
