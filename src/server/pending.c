@@ -1,6 +1,5 @@
 #include "server/lease.h"
 
-const struct route e2b_routes[] = {{0}};
 const struct route console_routes[] = {{0}};
 
 bool ports_are_addressed(const struct server *server, const struct http *http)
