@@ -139,3 +139,8 @@ init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',
   'init/serve.c',
 )
+envd_sources = files(
+  'envd/accounts.c', 'envd/child.c', 'envd/commands.c', 'envd/connect.c', 'envd/download.c',
+  'envd/files.c', 'envd/holder.c', 'envd/meeting.c', 'envd/metrics.c', 'envd/multipart.c',
+  'envd/upload.c', 'envd/watch.c',
+)
