@@ -61,7 +61,6 @@ class Context:
         if self.removed:
             raise Unavailable(f"the context {self.id} was removed")
         try:
-            os.makedirs(self.cwd, exist_ok=True)
             kernel = self.kernel = KERNELS[self.language]()
             kernel.start(self.cwd)
         except (OSError, ValueError, Unavailable) as error:

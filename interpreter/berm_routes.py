@@ -1,4 +1,4 @@
-"""The HTTP routes of E2B's code interpreter. berm's server has checked the caller's token."""
+"""The HTTP routes of E2B's code interpreter. Only /execute is behind the access token."""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 /* Who a command is in an image. Only the image's root keeps capabilities. */
 #include <linux/filter.h>
+#include <linux/magic.h>
 #include <linux/seccomp.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -46,10 +49,21 @@ static int pretend(size_t count)
     steps[count + 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     steps[count + 2] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO);
     struct sock_fprog program = {(unsigned short)(count + 3), steps};
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program) == 0)
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program) ==
+        0)
         return 0;
     /* gVisor does not know that flag. */
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
+}
+
+/* Opening /dev/stdout anew is checked against the pipe's owner, who may be another user. */
+static void open_pipes(void)
+{
+    struct statfs fs;
+
+    for (int fd = 0; fd < 3; fd++)
+        if (fstatfs(fd, &fs) == 0 && fs.f_type == PIPEFS_MAGIC)
+            fchmod(fd, 0666);
 }
 
 static int assume(uid_t uid, gid_t gid)
@@ -60,6 +74,7 @@ static int assume(uid_t uid, gid_t gid)
     /* Bare calls, since this process may share its memory with a parent that is to stay as it is.
      */
     if (has_many_ids) {
+        open_pipes();
         TRY(syscall(SYS_setresgid, gid, gid, gid));
         TRY(syscall(SYS_setresuid, uid, uid, uid));
     }

@@ -41,7 +41,7 @@ static const struct {
     {"usr/local/lib", 0755},
     {"usr/local/sbin", 0755},
     {"usr/local/share", 0755},
-    {"var/cache", 0755},
+    {"var/cache/fontconfig", 0755, true},
     {"var/lib", 0755},
     {"var/log", 0755},
     {"var/tmp", 0755},

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "sandbox/hosted.h"
 #include "sandbox/layout.h"
+#include "sandbox/uplink.h"
 
 static void show_dirs(struct jail_plan *plan, const char *parent, const char *const *names)
 {
@@ -44,7 +45,23 @@ int layout_add_hosted(struct layout *layout, struct error *err)
     return 0;
 }
 
-void layout_move_workspace(struct layout *layout)
+static enum walk_step open_entry(const struct walk_entry *entry, void *unused)
+{
+    (void)unused;
+    return S_ISREG(entry->st.st_mode) && fchmodat(entry->dir, entry->name, 0644, 0) < 0 ? WALK_FAIL
+                                                                                        : WALK_SKIP;
+}
+
+/* They were made for the user alone. On the host, the state directory still keeps others out. */
+static void open_uplink_files(const struct sandbox *sandbox)
+{
+    AUTO_FD shown = dir_open_beneath(sandbox->dir, UPLINK_SHOWN);
+
+    if (shown >= 0 && fchmod(shown, 0755) == 0)
+        dir_walk(shown, open_entry, NULL);
+}
+
+void layout_finish_hosted(struct layout *layout)
 {
     struct jail_plan *plan = &layout->plan;
 
@@ -56,4 +73,6 @@ void layout_move_workspace(struct layout *layout)
         mount->target = text_copy(HOSTED_HOME);
     }
     text_replace(&plan->view, HOSTED_HOME);
+    if (plan->ids.tenant)
+        open_uplink_files(layout->sandbox);
 }

@@ -162,7 +162,7 @@ static int make_whole(struct layout *layout, struct error *err)
     TRY(layout_hide_secrets(layout, err));
     if (!layout->image || !layout->image->hosted)
         return layout_add_caches(layout, err);
-    layout_move_workspace(layout);
+    layout_finish_hosted(layout);
     return 0;
 }
 

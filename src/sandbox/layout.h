@@ -38,7 +38,7 @@ void layout_free(struct layout *layout);
 int layout_make_narrow(struct layout *layout, struct error *err);
 int layout_add_image(struct layout *layout, struct error *err);
 int layout_add_hosted(struct layout *layout, struct error *err);
-void layout_move_workspace(struct layout *layout);
+void layout_finish_hosted(struct layout *layout);
 int layout_add_home(struct layout *layout, struct error *err);
 int layout_add_branch(struct layout *layout, const char *target, const char *part,
                       struct error *err);

@@ -129,12 +129,18 @@ static int find_signer(const struct call *call, struct address *address, struct 
     return HTTP_FAIL(err, 401, "invalid signature");
 }
 
+/* The SDK sends its access token with code, and not with the calls that manage contexts. */
+static bool manages_contexts(const struct http *http)
+{
+    return text_equal(http->path, "/contexts") || text_starts(http->path, "/contexts/");
+}
+
 static int admit(struct http *http, const struct lease *lease, uint16_t port, struct error *err)
 {
     const char *traffic = fields_get(&http->fields, "e2b-traffic-access-token");
     const char *token = fields_get(&http->fields, "x-access-token");
 
-    if (port != PORT_ENVD && port != PORT_INTERPRETER) {
+    if (port == PORT_INTERPRETER ? !token && manages_contexts(http) : port != PORT_ENVD) {
         if (!lease->traffic_token || is_secret(traffic, lease->traffic_token))
             return 0;
         return HTTP_FAIL(err, 403, "this sandbox needs %s E2B-Traffic-Access-Token",

@@ -85,7 +85,10 @@ def test_a_tenant_that_cannot_be_is_refused(world):
 
 def test_a_tenant_keeps_an_empty_workspace_through_snapshots(world):
     (world.top / "empty").mkdir()
-    world.create("box", "--image", "@host", "--tenant", "7", "--workspace", world.top / "empty")
+    world.env["KEY"] = "abcdefghijkl"
+    world.create("box", "--image", "@host", "--tenant", "7", "--workspace", world.top / "empty",
+                 "--secret", "KEY@api.example.test")
+    assert inside(world, "box", "head -c 5 $SSL_CERT_FILE >/dev/stdout") == "-----"
     assert inside(world, "box", "mkdir d; echo 1 >d/a; id -u") == "1000\n"
     world.berm("snapshot", "box", "one")
     world.berm("fork", "box", "twin", "--at", "one")

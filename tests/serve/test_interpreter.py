@@ -1,7 +1,8 @@
 """The code interpreter, through @e2b/code-interpreter and by itself."""
 
 PRELUDE = """
-const box = await require("@e2b/code-interpreter").Sandbox.create({envs: {WIDE: "sandbox"}});
+const box = await require("@e2b/code-interpreter").Sandbox.create(
+    {envs: {WIDE: "sandbox"}, network: {allowPublicTraffic: false}});
 const run = (code, options) => box.runCode(code, options);
 const printed = async (code, options) => (await run(code, options)).logs.stdout.join("");
 // For code that never ends.
@@ -69,14 +70,22 @@ def test_contexts_in_javascript_and_bash(service):
         assert.deepEqual([done.logs, done.error.value],
                          [{stdout: ["kept /code\n"], stderr: ["no\n"]}, "3"]);
 
-        const context = await box.createCodeContext({language: "bash", cwd: "/tmp/own"});
-        assert.equal(await printed("echo $v $PWD; w=1", {context}), "/tmp/own\n");
+        const context = await box.createCodeContext({language: "bash", cwd: "/srv"});
+        assert.equal(await printed("echo $v $PWD; w=1", {context}), "/srv\n");
         assert.deepEqual((await box.listCodeContexts()).at(-1), context);
         await box.restartCodeContext(context);
         assert.equal(await printed("echo ${w-unset}", {context}), "unset\n");
         await box.removeCodeContext(context);
         await assert.rejects(run("true", {context}), /there is no context/);
         await assert.rejects(box.createCodeContext({language: "r"}), /no kernel for r/);
+        await assert.rejects(box.createCodeContext({cwd: "/absent"}), /absent/);
+
+        const status = async (path, more) => (await fetch(process.env.E2B_SANDBOX_URL + path, {
+            headers: {"E2b-Sandbox-Id": box.sandboxId, "E2b-Sandbox-Port": "49999",
+                      ...more}})).status;
+        assert.equal(await status("/contexts"), 403);
+        const traffic = {"E2B-Traffic-Access-Token": box.trafficAccessToken};
+        assert.equal(await status("/execute", traffic), 401);
         """)
 
 
