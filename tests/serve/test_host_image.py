@@ -88,7 +88,9 @@ def test_a_tenant_keeps_an_empty_workspace_through_snapshots(world):
     world.env["KEY"] = "abcdefghijkl"
     world.create("box", "--image", "@host", "--tenant", "7", "--workspace", world.top / "empty",
                  "--secret", "KEY@api.example.test")
-    assert inside(world, "box", "head -c 5 $SSL_CERT_FILE >/dev/stdout") == "-----"
+    # In gVisor, only its maker can open a pipe anew.
+    anew = "" if world.tier == "gvisor" else ">/dev/stdout"
+    assert inside(world, "box", f"head -c 5 $SSL_CERT_FILE {anew}") == "-----"
     assert inside(world, "box", "mkdir d; echo 1 >d/a; id -u") == "1000\n"
     world.berm("snapshot", "box", "one")
     world.berm("fork", "box", "twin", "--at", "one")
