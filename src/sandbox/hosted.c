@@ -10,7 +10,7 @@
 #include "base/units.h"
 
 /* Raise it with any change to what the layer holds. */
-#define RECIPE "1"
+#define RECIPE "2"
 #define USER_ID 1000
 
 /* All that is taken from the host's /etc. None names the machine, or is a place for credentials. */
@@ -60,8 +60,11 @@ static const char *const files[][2] = {
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
     /* With one id, or with a tenant's, a repository is often another user's. */
     {"etc/gitconfig", "[safe]\n\tdirectory = *\n"},
-    /* It leaves PATH as the caller has set it. */
-    {"etc/profile", "if [ -n \"${PS1-}\" ] && [ -n \"${BASH-}\" ]; then\n"
+    /* What pip installs here cannot break the host's Python. */
+    {"etc/pip.conf", "[global]\nbreak-system-packages = true\n"},
+    /* Unlike a distribution's, it keeps the PATH that the caller has set. */
+    {"etc/profile", "PATH=$PATH:$HOME/.local/bin\n"
+"if [ -n \"${PS1-}\" ] && [ -n \"${BASH-}\" ]; then\n"
                     "    PS1='\\u@\\h:\\w\\$ '\n"
                     "fi\n"
                     "for script in /etc/profile.d/*.sh; do\n"
@@ -228,7 +231,7 @@ int hosted_find(const struct state *state, uint32_t tenant, struct image *image,
     made.user = text_copy("user");
     made.home = text_copy(HOSTED_HOME);
     made.dir = text_copy(HOSTED_HOME);
-    strv_add_words(&made.env, WORDS("LANG=C.UTF-8", "SHELL=/bin/bash"));
+    strv_add_words(&made.env, WORDS("LANG=C.UTF-8", "SHELL=/bin/bash", "NPM_CONFIG_PREFIX=/usr/local"));
     strv_add_words(&made.command, WORDS("/bin/bash", "-l"));
     TRY(state_note_ranges(state, &made.ids, err));
     TRY(process_in_child(build, &(struct job){&layers, reference, &made}, err));
