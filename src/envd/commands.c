@@ -26,13 +26,16 @@ static json_t *describe_end(int status)
 
     if (!exited)
         text[strlen("signal: ")] = (char)tolower(text[strlen("signal: ")]);
-    return json_pack("{s{s{sisbssss*}}}", "event", "end", "exitCode", exited ? WEXITSTATUS(status) : -1,
-                     "exited", exited, "status", text, "error", status ? text : NULL);
+    return json_pack("{s{s{sisbssss*}}}", "event", "end", "exitCode",
+                     exited ? WEXITSTATUS(status) : -1, "exited", exited, "status", text, "error",
+                     status ? text : NULL);
 }
 
 static int send_output(struct request *request, const struct message *output, struct error *err)
 {
-    const char *name = output->type == MEET_STDOUT ? "stdout" : output->type == MEET_STDERR ? "stderr" : "pty";
+    const char *name = output->type == MEET_STDOUT   ? "stdout"
+                       : output->type == MEET_STDERR ? "stderr"
+                                                     : "pty";
     AUTO_FREE char *encoded = base64_encode(output->body.data, output->body.len);
     AUTO_FREE char *text = text_format("{\"event\":{\"data\":{\"%s\":\"%s\"}}}", name, encoded);
 
@@ -55,7 +58,10 @@ static int follow(struct request *request, int holder, struct error *err)
         case MEET_ENDED:
             return connect_send(request, describe_end((int)message_number(&message)), err);
         case MEET_STARTED:
-            TRY(connect_send(request, json_pack("{s{s{si}}}", "event", "start", "pid", (int)message_number(&message)), err));
+            TRY(connect_send(
+                request,
+                json_pack("{s{s{si}}}", "event", "start", "pid", (int)message_number(&message)),
+                err));
             break;
         default:
             TRY(send_output(request, &message, err));
@@ -78,7 +84,8 @@ static void set_variable(struct strv *env, const char *name, const char *value)
     strv_set_variable(env, entry);
 }
 
-static int take_words(const struct request *request, const json_t *config, struct launch *launch, struct error *err)
+static int take_words(const struct request *request, const json_t *config, struct launch *launch,
+                      struct error *err)
 {
     json_t *args = connect_field(config, "args"), *value;
     const char *name;
@@ -87,7 +94,7 @@ static int take_words(const struct request *request, const json_t *config, struc
     strv_add(&launch->argv, connect_text(config, "cmd"));
     if (!*launch->argv.items[0])
         return HTTP_FAIL(err, 400, "the process has no cmd");
-    json_array_foreach(args, i, value) {
+    json_array_foreach (args, i, value) {
         if (!json_is_string(value))
             return HTTP_FAIL(err, 400, "an argument is not a string");
         strv_add(&launch->argv, json_string_value(value));
@@ -99,7 +106,7 @@ static int take_words(const struct request *request, const json_t *config, struc
     }
     set_variable(&launch->env, "LOGNAME", request->user.name);
     json_t *variables = connect_field(config, "envs");
-    json_object_foreach(variables, name, value) {
+    json_object_foreach (variables, name, value) {
         if (!json_is_string(value) || !*name || strchr(name, '='))
             return HTTP_FAIL(err, 400, "the variable '%.100s' is malformed", name);
         set_variable(&launch->env, name, json_string_value(value));
@@ -111,21 +118,24 @@ static struct winsize size_of(const json_t *terminal)
 {
     const json_t *size = connect_field(terminal, "size");
 
-    return (struct winsize){(uint16_t)connect_number(size, "rows"), (uint16_t)connect_number(size, "cols")};
+    return (struct winsize){(uint16_t)connect_number(size, "rows"),
+                            (uint16_t)connect_number(size, "cols")};
 }
 
 int process_start_call(struct request *request, struct error *err)
 {
     json_t *config = connect_field(request->input, "process");
     const json_t *terminal = connect_field(request->input, "pty");
-    AUTO(launch_free) struct launch launch = {
+    AUTO(launch_free)
+    struct launch launch = {
         .user = &request->user,
         .has_input = !json_is_false(connect_field(request->input, "stdin")),
         .has_terminal = terminal != NULL,
         .columns = size_of(terminal).ws_col,
         .rows = size_of(terminal).ws_row,
         .deadline = request->deadline,
-        .info = json_pack("{sO*sO*}", "config", config, "tag", connect_field(request->input, "tag")),
+        .info =
+            json_pack("{sO*sO*}", "config", config, "tag", connect_field(request->input, "tag")),
     };
 
     TRY(take_words(request, config, &launch, err));
@@ -141,7 +151,8 @@ static json_t *list_processes(void)
     struct error ignored;
 
     for (unsigned slot = 0; slot < HOLDER_SLOTS; slot++) {
-        AUTO_FD holder = meeting_connect(HOLDER_BY_SLOT, slot);
+        AUTO_FD holder =
+            meeting_is_taken(HOLDER_BY_SLOT, slot) ? meeting_connect(HOLDER_BY_SLOT, slot) : -1;
         AUTO_MESSAGE answer = {0};
 
         if (holder >= 0 && meeting_ask(holder, MEET_DESCRIBE, 0, &answer, &ignored) == 0)
@@ -222,7 +233,8 @@ static int borrow_input(const json_t *message, struct input *input, struct error
     return 0;
 }
 
-static int write_input(const struct request *request, const struct input *input, const json_t *message, struct error *err)
+static int write_input(const struct request *request, const struct input *input,
+                       const json_t *message, struct error *err)
 {
     const json_t *given = connect_field(message, "input");
     bool for_terminal = connect_field(given, "pty") != NULL;
@@ -233,7 +245,8 @@ static int write_input(const struct request *request, const struct input *input,
     if (!base64_decode(connect_text(given, for_terminal ? "pty" : "stdin"), &bytes))
         return HTTP_FAIL(err, 400, "the input is not base64");
     if (for_terminal != input->is_terminal)
-        return FAIL(err, "the process has %s", for_terminal ? "no tty: write to its stdin" : "a tty: write to its pty");
+        return FAIL(err, "the process has %s",
+                    for_terminal ? "no tty: write to its stdin" : "a tty: write to its pty");
     if (input->fd < 0)
         return FAIL(err, "error writing to stdin: stdin not enabled or closed");
     /* A pipe that has room takes PIPE_BUF at once, so a client that gives up is noticed. */
@@ -285,9 +298,10 @@ int process_update_call(struct request *request, struct error *err)
 int process_signal_call(struct request *request, struct error *err)
 {
     const char *name = connect_text(request->input, "signal");
-    int64_t number = text_equal(name, "SIGNAL_SIGKILL")   ? SIGKILL
-                     : text_equal(name, "SIGNAL_SIGTERM") ? SIGTERM
-                                                          : connect_number(request->input, "signal");
+    int64_t number = text_equal(name, "SIGNAL_SIGKILL") ? SIGKILL
+                     : text_equal(name, "SIGNAL_SIGTERM")
+                         ? SIGTERM
+                         : connect_number(request->input, "signal");
 
     if (number != SIGKILL && number != SIGTERM)
         return HTTP_FAIL(err, 501, "invalid signal: only SIGTERM and SIGKILL can be sent");

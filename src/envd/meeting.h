@@ -1,6 +1,7 @@
 /*
  * Where requests meet holders and watchers: abstract sockets in the sandbox's network. They need no
- * file, and vanish with their process. Numbers are never reused, since a holder can outlive an upgrade.
+ * file, and vanish with their process. Numbers are never reused, since a holder can outlive an
+ * upgrade.
  */
 #pragma once
 
@@ -33,12 +34,14 @@ enum meeting_message {
 
 int meeting_listen(const char *kind, uint64_t number);
 int meeting_connect(const char *kind, uint64_t number);
+bool meeting_is_taken(const char *kind, uint64_t number);
 
 /* Returns the caller's connection, with its request. */
 int meeting_accept(int listener, struct message *asked);
 
 /* Fails with 404 if the other has gone. */
-int meeting_ask(int peer, uint32_t type, uint64_t number, struct message *answer, struct error *err);
+int meeting_ask(int peer, uint32_t type, uint64_t number, struct message *answer,
+                struct error *err);
 
 /* Forks a process that has a session of its own, and of the caller's descriptors only these. */
 pid_t meeting_fork(const int *keep, size_t count);

@@ -20,7 +20,11 @@ struct use {
 static struct use measure(void)
 {
     /* Counted from the field that follows the name. */
-    enum { FIRST_TIME = 11, LAST_TIME = 14, RESIDENT = 21 };
+    enum {
+        FIRST_TIME = 11,
+        LAST_TIME = 14,
+        RESIDENT = 21
+    };
     AUTO_FD proc = dir_open("/proc");
     AUTO_STRV names = {0};
     struct use use = {0};
@@ -52,17 +56,20 @@ int metrics_report(struct request *request, struct error *err)
 
     usleep(SAMPLE_MS * 1000);
     struct use now = measure();
-    if (statvfs("/", &disk) < 0 || sysinfo(&system) < 0 || sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
+    if (statvfs("/", &disk) < 0 || sysinfo(&system) < 0 ||
+        sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
         return FAIL_ERRNO(err, "cannot measure");
     json_int_t total = (json_int_t)system.totalram * system.mem_unit;
+    uint64_t size = disk.f_blocks * disk.f_frsize, unused = disk.f_bfree * disk.f_frsize;
     double busy = (double)GREATER(now.ticks - before.ticks, 0) * 1000 / SAMPLE_MS /
                   (double)sysconf(_SC_CLK_TCK) / CPU_COUNT(&cpus);
     fields_set(&request->http->reply, "Cache-Control", "no-store");
-    http_reply_json(request->http, 200,
-                    json_pack("{sI si sf sI sI sI sI sI sI}", "ts", (json_int_t)(clock_wall() / NS_PER_SECOND), "cpu_count",
-                              CPU_COUNT(&cpus), "cpu_used_pct", 100 * LESSER(busy, 1), "mem_total", total, "mem_used",
-                              (json_int_t)now.memory, "mem_total_mib", total >> 20, "mem_used_mib", (json_int_t)now.memory >> 20,
-                              "disk_total", (json_int_t)(disk.f_blocks * disk.f_frsize), "disk_used",
-                              (json_int_t)((disk.f_blocks - disk.f_bfree) * disk.f_frsize)));
+    http_reply_json(
+        request->http, 200,
+        json_pack("{sI si sf sI sI sI sI sI sI}", "ts", (json_int_t)(clock_wall() / NS_PER_SECOND),
+                  "cpu_count", CPU_COUNT(&cpus), "cpu_used_pct", 100 * LESSER(busy, 1), "mem_total",
+                  total, "mem_used", (json_int_t)now.memory, "mem_total_mib", total >> 20,
+                  "mem_used_mib", (json_int_t)now.memory >> 20, "disk_total", (json_int_t)size,
+                  "disk_used", (json_int_t)(size - unused)));
     return 0;
 }

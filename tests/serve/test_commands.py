@@ -1,4 +1,4 @@
-"""Commands, terminals, files and ports, through the official SDK and by hand where it has no call."""
+"""Commands, terminals, files and ports: through the SDK, and by hand where it has no call."""
 
 import base64
 import gzip
@@ -36,7 +36,8 @@ def test_commands_and_terminals(service):
 
         const cat = await commands.run("cat", {background: true, stdin: true, envs: {A: "b"}});
         assert.deepEqual(await commands.list(),
-                         [{pid: cat.pid, cmd: "/bin/bash", args: ["-l", "-c", "cat"], envs: {A: "b"}}]);
+                         [{pid: cat.pid, cmd: "/bin/bash", args: ["-l", "-c", "cat"],
+                           envs: {A: "b"}}]);
         await commands.sendStdin(cat.pid, "first");
         await until(() => cat.stdout == "first");
         await cat.disconnect();
@@ -53,7 +54,8 @@ def test_commands_and_terminals(service):
         assert.equal(await sleeper.kill(), false);
 
         let screen = "";
-        const shell = await pty.create({cols: 90, rows: 20, onData: (b) => screen += Buffer.from(b)});
+        const shell = await pty.create({cols: 90, rows: 20,
+                                        onData: (b) => screen += Buffer.from(b)});
         const type = (keys) => pty.sendInput(shell.pid, Buffer.from(keys));
         await type("stty size\n");
         await until(() => screen.includes("20 90"));
@@ -89,13 +91,16 @@ def test_files_watches_and_signed_urls(service):
     service.node(PRELUDE + r"""
         const big = require("node:crypto").randomBytes(1500000);
         assert.deepEqual({...await files.write("d/é a.txt", "text")},
-                         {path: "/home/user/d/é a.txt", name: "é a.txt", type: "file", metadata: undefined});
-        await files.write([{path: "~/d/e/empty", data: ""}, {path: "/etc/big", data: new Blob([big])}]);
+                         {path: "/home/user/d/é a.txt", name: "é a.txt", type: "file",
+                          metadata: undefined});
+        await files.write([{path: "~/d/e/empty", data: ""},
+                           {path: "/etc/big", data: new Blob([big])}]);
         await files.write("zipped", new Blob([big]).stream(), {gzip: true});
         await files.write("/etc/streamed", new Blob([big]).stream(), {user: "root"});
         for (const path of ["/etc/big", "zipped", "/etc/streamed"])
             assert.ok(big.equals(await files.read(path, {format: "bytes", gzip: true})));
-        assert.equal(await new Response(await files.read("d/é a.txt", {format: "stream"})).text(), "text");
+        const stream = await files.read("d/é a.txt", {format: "stream"});
+        assert.equal(await new Response(stream).text(), "text");
         assert.equal(await files.read("d/e/empty"), "");
         assert.match(await files.read("/proc/self/status"), /^Name:/);
         await assert.rejects(files.read("none"), e2b.FileNotFoundError);
@@ -104,16 +109,19 @@ def test_files_watches_and_signed_urls(service):
         await assert.rejects(files.read("d", {user: "stranger"}), e2b.AuthenticationError);
 
         await out("ln -s e d/link; touch -d @86400 d/e/empty");
-        const paths = async (depth) => (await files.list("d", {depth})).map((e) => e.path.slice(13));
+        const paths = async (depth) => (await files.list("d",
+                                                         {depth})).map((e) => e.path.slice(13));
         assert.deepEqual(await paths(1), ["e", "link", "é a.txt"]);
         assert.deepEqual(await paths(2), ["e", "e/empty", "link", "é a.txt"]);
         assert.deepEqual(await files.getInfo("d/e/empty"), {
             name: "empty", type: "file", path: "/home/user/d/e/empty", size: 0, mode: 0o644,
-            permissions: "-rw-r--r--", owner: "user", group: "user", modifiedTime: new Date(86400000),
+            permissions: "-rw-r--r--", owner: "user", group: "user",
+            modifiedTime: new Date(86400000),
             symlinkTarget: undefined, metadata: undefined});
         assert.equal((await files.getInfo("d/link")).symlinkTarget, "/home/user/d/e");
-        await files.write("marked", "a", {metadata: {Kind: "b"}});
-        assert.deepEqual((await files.getInfo("marked")).metadata, {kind: "b"});
+        const marked = files.write("marked", "a", {metadata: {Kind: "b"}});
+        if (process.env.TIER == "process") assert.deepEqual((await marked).metadata, {kind: "b"});
+        else await marked.catch((e) => assert.match(e.message, /not supported/));
         assert.deepEqual([await files.makeDir("m/n"), await files.makeDir("m/n")], [true, false]);
         assert.equal((await files.rename("d", "m/o/d")).type, "dir");
         await assert.rejects(files.rename("d", "e"), e2b.FileNotFoundError);
@@ -122,7 +130,8 @@ def test_files_watches_and_signed_urls(service):
         assert.deepEqual([await files.exists("m/o"), await files.exists("m")], [false, true]);
 
         const seen = new Set();
-        const watch = await files.watchDir("m", (e) => seen.add(`${e.type} ${e.name} ${e.entry?.type}`),
+        const watch = await files.watchDir("m",
+                                           (e) => seen.add(`${e.type} ${e.name} ${e.entry?.type}`),
                                            {recursive: true, includeEntry: true});
         await files.write("m/n/new/f", "a");
         await until(() => seen.has("create n/new/f file"));
@@ -139,7 +148,8 @@ def test_files_watches_and_signed_urls(service):
         assert.equal((await fetch(upload, {method: "POST", body})).status, 200);
         const url = await box.downloadUrl("a.html"), page = await fetch(url);
         assert.deepEqual([await page.text(), page.headers.get("content-security-policy"),
-                          page.headers.get("x-content-type-options")], ["<script>", "sandbox", "nosniff"]);
+                          page.headers.get("x-content-type-options")],
+                          ["<script>", "sandbox", "nosniff"]);
         for (const [range, status, text] of [["1-3", 206, "scr"], ["-2", 206, "t>"], ["8-", 416]]) {
             const part = await fetch(url, {headers: {range: "bytes=" + range}});
             assert.deepEqual([part.status, text && await part.text()], [status, text]);
@@ -147,12 +157,14 @@ def test_files_watches_and_signed_urls(service):
         for (const wrong of [upload, url.replace("a.html", "zipped"), url + "&username=root",
                              await box.downloadUrl("a.html", {useSignatureExpiration: -5})])
             assert.equal((await fetch(wrong)).status, 401);
-        assert.equal((await fetch(url, {method: "POST", body})).status, 401);""")
+        assert.equal((await fetch(url, {method: "POST", body})).status, 401);""",
+                 env={"TIER": service.world.tier})
 
 
 class Box:
     def __init__(self, service, **options):
-        made = service.request("POST", "/sandboxes", {"templateID": "base", "secure": True, **options},
+        made = service.request("POST", "/sandboxes",
+                               {"templateID": "base", "secure": True, **options},
                                status=201).data
         self.service, self.made, self.id = service, made, made["sandboxID"]
 
@@ -164,9 +176,19 @@ class Box:
     def call(self, name, status=200, **message):
         return self.request("POST", name, message, status).data
 
+    def start(self, message):
+        """The bytes of a request that starts a command."""
+        text = json.dumps(message).encode()
+        head = (f"POST /process.Process/Start HTTP/1.1\r\nHost: 49983-{self.id}.localhost\r\n"
+                f"X-Access-Token: {self.made['envdAccessToken']}\r\nKeepalive-Ping-Interval: 1\r\n"
+                f"Content-Type: application/connect+json\r\n"
+                f"Content-Length: {len(text) + 5}\r\n\r\n")
+        return head.encode() + struct.pack(">BI", 0, len(text)) + text
+
     def stream(self, name, *messages, **headers):
         texts = [json.dumps(message).encode() for message in messages]
-        rest = self.request("POST", name, b"".join(struct.pack(">BI", 0, len(t)) + t for t in texts),
+        rest = self.request("POST", name,
+                            b"".join(struct.pack(">BI", 0, len(t)) + t for t in texts),
                             Content_Type="application/connect+json", **headers).data
         answers = []
         while rest:
@@ -183,7 +205,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.path == "/garbage":
             return self.wfile.write(b"HTTP/1.1 200 OK\r\nA\0: b\r\n\r\n")
         if self.path == "/upgrade":
-            self.wfile.write(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\nhi ")
+            self.wfile.write(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n"
+                             b"Connection: Upgrade\r\n\r\nhi ")
             return self.wfile.write(self.rfile.read().upper())
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: application/json\r\nSet-Cookie: a=b\r\n"
                          b"Set-Cookie: c=d; Domain=localhost\r\n\r\n"
@@ -210,40 +233,45 @@ def test_the_calls_that_the_sdk_lacks_and_other_ports(service):
     assert box.call(filesystem + "GetWatcherEvents", **watcher) == {"events": []}
     box.call(filesystem + "RemoveWatcher", **watcher)
     assert box.call(filesystem + "RemoveWatcher", 404, **watcher)["code"] == "not_found"
-    assert gzip.decompress(box.request("GET", "/files?path=f", Accept_Encoding="gzip").data) == b"a" * 5000
+    packed = box.request("GET", "/files?path=f", Accept_Encoding="gzip").data
+    assert gzip.decompress(packed) == b"a" * 5000
     box.request("POST", "/files?path=f", b"no gzip", 400, Content_Encoding="gzip",
                 Content_Type="application/octet-stream")
 
-    start = {"process": {"cmd": "sh", "args": ["-c", "exec python3 -c \"$(head -c $0)\"", str(len(SERVER))]},
+    start = {"process": {"cmd": "sh",
+                         "args": ["-c", "exec python3 -c \"$(head -c $0)\"", str(len(SERVER))]},
              "tag": "web"}
     with socket.create_connection(("127.0.0.1", service.port), PATIENCE) as client:
-        text = json.dumps(start).encode()
-        client.sendall(f"POST {process}Start HTTP/1.1\r\nHost: 49983-{box.id}.localhost\r\n"
-                       f"X-Access-Token: {box.made['envdAccessToken']}\r\nContent-Length: {len(text) + 5}\r\n"
-                       "Content-Type: application/connect+json\r\nKeepalive-Ping-Interval: 1\r\n\r\n".encode()
-                       + struct.pack(">BI", 0, len(text)) + text)
+        client.sendall(box.start(start))
         assert any(b"keepalive" in line for line in client.makefile("rb"))
     web = {"process": {"tag": "web"}}
     data = {"input": {"stdin": base64.b64encode(SERVER.encode()).decode()}}
     assert box.stream(process + "StreamInput", {"start": web}, {"data": data}) == [{}, {}]
-    assert box.stream(process + "Connect", web, Connect_Timeout_Ms="50")[-1]["error"]["code"] == "deadline_exceeded"
+    answers = box.stream(process + "Connect", web, Connect_Timeout_Ms="50")
+    assert answers[-1]["error"]["code"] == "deadline_exceeded"
 
     host = f"8000-{box.id}.localhost"
     token = box.made["trafficAccessToken"]
     by_host = {"Host": host, "E2B-Traffic-Access-Token": token}
     service.request("GET", "/", headers={"Host": host}, status=403)
-    wait_until(lambda: service.request("GET", "/", headers=by_host, status=None).status == 200, "the port")
-    page = service.request("GET", "/", headers={**by_host, "Authorization": f"Bearer {service.key}"})
-    assert page.data["Host"] == host and service.key not in str(page.data) and token not in str(page.data)
-    assert (page.getheader("Set-Cookie"), page.getheader("Content-Security-Policy")) == ("a=b", None)
-    page = box.request("GET", "/", E2b_Sandbox_Port="8000", E2B_Traffic_Access_Token=token, Cookie="a=b")
+    wait_until(lambda: service.request("GET", "/", headers=by_host, status=None).status == 200,
+               "the port")
+    page = service.request("GET", "/",
+                           headers={**by_host, "Authorization": f"Bearer {service.key}"})
+    assert page.data["Host"] == host
+    assert service.key not in str(page.data) and token not in str(page.data)
+    assert page.getheader("Set-Cookie") == "a=b" and not page.getheader("Content-Security-Policy")
+    page = box.request("GET", "/", E2b_Sandbox_Port="8000", E2B_Traffic_Access_Token=token,
+                       Cookie="a=b")
     assert "Cookie" not in page.data
-    assert (page.getheader("Set-Cookie"), page.getheader("Content-Security-Policy")) == (None, "sandbox")
+    assert not page.getheader("Set-Cookie")
+    assert page.getheader("Content-Security-Policy") == "sandbox"
     service.request("GET", "/garbage", headers=by_host, status=502)
     closed = service.request("GET", "/", headers={**by_host, "Host": "9" + host[1:]}, status=502)
     assert closed.data["port"] == 9000
     with socket.create_connection(("127.0.0.1", service.port), PATIENCE) as client:
-        client.sendall(f"GET /upgrade HTTP/1.1\r\nHost: {host}\r\nE2B-Traffic-Access-Token: {token}\r\n"
+        client.sendall(f"GET /upgrade HTTP/1.1\r\nHost: {host}\r\n"
+                       f"E2B-Traffic-Access-Token: {token}\r\n"
                        "Upgrade: websocket\r\nConnection: Upgrade\r\n\r\n".encode())
         answer = client.makefile("rb")
         assert b" 101 " in answer.readline()
@@ -252,3 +280,30 @@ def test_the_calls_that_the_sdk_lacks_and_other_ports(service):
         assert answer.read().endswith(b"\r\n\r\nhi THERE")
     box.call(process + "SendSignal", signal="SIGNAL_SIGTERM", **web)
     wait_until(lambda: box.call(process + "List") == {"processes": []}, "its end")
+
+
+def test_what_is_granted_to_a_sandbox_is_not_public(service):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        policy = service.world.top / "key.yaml"
+        policy.write_text(f"network:\n  allow: ['localhost:{port}']\n")
+        service.key = service.new_key("granted", "--policy", str(policy))
+        box = Box(service)
+        line = {"cmd": "bash", "args": ["-c", f"echo inside > /dev/tcp/127.0.0.1/{port}"]}
+        answers = box.stream("/process.Process/Start", {"process": line})
+        assert answers[-2]["event"]["end"]["exitCode"] == 0
+        listener.settimeout(PATIENCE)
+        listener.accept()[0].close()
+        refusal = box.request("GET", "/", status=502, E2b_Sandbox_Port=str(port))
+        assert "not open" in refusal.data["message"]
+
+
+def test_a_reader_that_stalls_holds_up_its_command_and_nothing_else(service):
+    box = Box(service)
+    with socket.create_connection(("127.0.0.1", service.port), PATIENCE) as client:
+        client.sendall(box.start({"process": {"cmd": "yes"}, "tag": "flood"}))
+        wait_until(lambda: box.call("/process.Process/List")["processes"], "its start")
+        pid = box.call("/process.Process/List")["processes"][0]["pid"]
+        wait_until(lambda: b"(sleeping)" in box.request("GET", f"/files?path=/proc/{pid}/status").data, "its stall")
+        box.call("/process.Process/SendSignal", signal="SIGNAL_SIGKILL", process={"tag": "flood"})
+        assert any(b"signal: killed" in line for line in client.makefile("rb"))
