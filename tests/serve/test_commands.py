@@ -304,6 +304,7 @@ def test_a_reader_that_stalls_holds_up_its_command_and_nothing_else(service):
         client.sendall(box.start({"process": {"cmd": "yes"}, "tag": "flood"}))
         wait_until(lambda: box.call("/process.Process/List")["processes"], "its start")
         pid = box.call("/process.Process/List")["processes"][0]["pid"]
-        wait_until(lambda: b"(sleeping)" in box.request("GET", f"/files?path=/proc/{pid}/status").data, "its stall")
+        status = f"/files?path=/proc/{pid}/status"
+        wait_until(lambda: b"(sleeping)" in box.request("GET", status).data, "its stall")
         box.call("/process.Process/SendSignal", signal="SIGNAL_SIGKILL", process={"tag": "flood"})
         assert any(b"signal: killed" in line for line in client.makefile("rb"))
