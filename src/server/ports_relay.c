@@ -25,7 +25,8 @@ static void relay_free(struct relay *relay)
     port_reply_free(&relay->reply);
 }
 
-/* A program inside may have keys of its own in the same fields, so berm's are told by their form. */
+/* A program inside may have keys of its own in the same fields, so berm's are told by their form.
+ */
 static bool stays_outside(const struct relay *relay, const struct field *field)
 {
     if (field_is_any(field, WORDS("x-api-key", "authorization")))
@@ -36,7 +37,8 @@ static bool stays_outside(const struct relay *relay, const struct field *field)
 
 static bool stays_inside(const struct relay *relay, const struct field *field)
 {
-    if (field_is_any(field, WORDS("content-length", "trailer", "strict-transport-security", "clear-site-data")))
+    if (field_is_any(field, WORDS("content-length", "trailer", "strict-transport-security",
+                                  "clear-site-data")))
         return true;
     /* With a domain, it would reach the console and the other sandboxes. */
     if (field_is(field, "set-cookie")) {
@@ -45,8 +47,26 @@ static bool stays_inside(const struct relay *relay, const struct field *field)
                 return true;
         return relay->shares_origin;
     }
-    return relay->shares_origin &&
-           field_is_any(field, WORDS("service-worker-allowed", "refresh", "link", "nel", "report-to"));
+    return relay->shares_origin && field_is_any(field, WORDS("service-worker-allowed", "refresh",
+                                                             "link", "nel", "report-to"));
+}
+
+/*
+ * The body is framed just as it was read, whatever Connection names and however else a field is
+ * spelt. Otherwise it could pass inside for a second request, which nobody has checked.
+ */
+static void frame_body(struct relay *relay, struct fields *fields)
+{
+    fields_remove(fields, WORDS("content-length"));
+    FOR_EACH (field, &relay->http->fields) {
+        relay->chunks |= strcasecmp(field->name, "transfer-encoding") == 0;
+        if (strcasecmp(field->name, "content-length") == 0)
+            fields_set(fields, "Content-Length", field->value);
+    }
+    if (relay->chunks) {
+        fields_remove(fields, WORDS("content-length"));
+        fields_set(fields, "Transfer-Encoding", "chunked");
+    }
 }
 
 static void compose_head(struct relay *relay)
@@ -57,10 +77,8 @@ static void compose_head(struct relay *relay)
     FOR_EACH (field, &http->fields)
         if (!stays_outside(relay, field))
             *APPEND(&fields) = (struct field){text_copy(field->name), text_copy(field->value)};
-    relay->chunks = fields_get(&fields, "transfer-encoding") != NULL;
     fields_remove_hop(&fields);
-    if (relay->chunks)
-        fields_set(&fields, "Transfer-Encoding", "chunked");
+    frame_body(relay, &fields);
     if (http->upgrades)
         fields_set(&fields, "Upgrade", fields_get(&http->fields, "upgrade") ?: "");
     fields_set(&fields, "Connection", http->upgrades ? "Upgrade" : "close");
@@ -148,7 +166,8 @@ static int pass_response(struct relay *relay, struct error *err)
         return 0;
     if (got < 0 || !port_reply_feed(reply, piece, (size_t)got) ||
         (reply->status == 101 && !relay->http->upgrades))
-        return HTTP_FAIL(err, 502, "the sandbox's response is %s", got > 0 ? "malformed" : "cut short");
+        return HTTP_FAIL(err, 502, "the sandbox's response is %s",
+                         got > 0 ? "malformed" : "cut short");
     if ((reply->status && !relay->http->status && begin_response(relay) < 0) ||
         (reply->body.len > 0 && (reply->status == 101 ? http_send : http_write)(
                                     relay->http, reply->body.data, reply->body.len) < 0))
@@ -197,7 +216,8 @@ int ports_relay(struct http *http, int inner, bool shares_origin, struct error *
     compose_head(&relay);
     while (!relay.reply.complete) {
         bool busy = relay.sends || relay.pending.len > 0;
-        struct pollfd watched[] = {{inner, POLLIN | (busy ? POLLOUT : 0), 0}, {http->fd, POLLRDHUP, 0}};
+        struct pollfd watched[] = {{inner, POLLIN | (busy ? POLLOUT : 0), 0},
+                                   {http->fd, POLLRDHUP, 0}};
 
         if (poll(watched, COUNT(watched), SILENCE_MS) == 0)
             return HTTP_FAIL(err, 504, "the sandbox has been silent for an hour");

@@ -266,6 +266,9 @@ def test_the_calls_that_the_sdk_lacks_and_other_ports(service):
     assert "Cookie" not in page.data
     assert not page.getheader("Set-Cookie")
     assert page.getheader("Content-Security-Policy") == "sandbox"
+    odd = {**by_host, "Connection": "content-length", "Transfer_Encoding": "chunked"}
+    seen = service.request("GET", "/", b"", headers=odd).data
+    assert seen["Content-Length"] == "0" and "chunked" not in str(seen)
     service.request("GET", "/garbage", headers=by_host, status=502)
     closed = service.request("GET", "/", headers={**by_host, "Host": "9" + host[1:]}, status=502)
     assert closed.data["port"] == 9000
