@@ -76,6 +76,7 @@ helper_dir = 'libexec/berm'
 subdir('src')
 subdir('presets')
 subdir('runtimes')
+subdir('console')
 
 archive = static_library(
   'berm',

@@ -208,6 +208,7 @@ int report_apply(struct invocation *call, struct review *review, bool unreviewed
         .commits = call->rest.count == 0 && !cli_has(call, "no-commits"),
         .whole = call->rest.count == 0,
         .unreviewed = unreviewed,
+        .review = cli_value(call, "review"),
         .branch = cli_has(call, "branch") ? cli_value(call, "branch")
                   : worktree              ? sandbox->name
                                           : NULL,

@@ -13,7 +13,8 @@
 #include "review/seen.h"
 #include "review/views.h"
 
-static int render(const struct invocation *call, struct review *review, FILE *out,
+/* A report in JSON is left in `*report`, since it is not complete until it has been recorded. */
+static int render(const struct invocation *call, struct review *review, FILE *out, json_t **report,
                   struct error *err)
 {
     struct rendering how = {out, isatty(STDOUT_FILENO), say_in_colour(STDOUT_FILENO),
@@ -25,10 +26,24 @@ static int render(const struct invocation *call, struct review *review, FILE *ou
         return report_sql(review, &how, err);
     if (!cli_has(call, "json"))
         return (cli_has(call, "stat") ? report_stat : report_patch)(review, &how, err);
-    AUTO_JSON *report = report_json(review, &how);
-    json_dumpf(report, out, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-    fputc('\n', out);
-    return 0;
+    *report = report_json(review, &how);
+    return cli_has(call, "patches") ? report_add_patches(review, &how, *report, err) : 0;
+}
+
+static int conclude(const struct invocation *call, struct review *review, struct error *err)
+{
+    struct tally tally = review_tally(review);
+
+    if (tally.files + tally.ignored + tally.commits + tally.databases + review->home.changes.count == 0 &&
+        !cli_has(call, "json"))
+        say("%s has no changes%s", review->sandbox->name, review->running ? " yet" : " left");
+    review_warn(review, &tally);
+    /* The script shows no file, and a diff tool no database. */
+    FOR_EACH (change, &review->changes)
+        change->selected &= !cli_has(call, "sql");
+    FOR_EACH (database, &review->databases)
+        database->selected &= !cli_has(call, "tool");
+    return seen_record(review, call->rest.count == 0 && !cli_has(call, "sql"), err);
 }
 
 struct request {
@@ -43,6 +58,7 @@ static int review_and_render(void *context, struct error *err)
     const struct invocation *call = request->call;
     const char *from = cli_value(call, "from");
     AUTO_REVIEW review = REVIEW_INIT;
+    AUTO_JSON *report = NULL;
 
     TRY(review_prepare_process(&call->state, err));
     TRY(from ? review_open_between(request->sandbox, from, cli_value(call, "to"), &review, err)
@@ -52,23 +68,17 @@ static int review_and_render(void *context, struct error *err)
     /* As with git, a path that has no change is an empty diff. */
     if (report_select(call, &review, err) < 0 && err->code != ENOENT)
         return -1;
-    TRY(render(call, &review, request->out, err));
-    if (fflush(request->out) != 0)
-        return FAIL_ERRNO(err, "cannot write the diff");
-    if (from)
-        return 0;
-    struct tally tally = review_tally(&review);
-    if (tally.files + tally.ignored + tally.commits + tally.databases + review.home.changes.count ==
-            0 &&
-        !cli_has(call, "json"))
-        say("%s has no changes%s", request->sandbox->name, review.running ? " yet" : " left");
-    review_warn(&review, &tally);
-    /* The script shows no file, and a diff tool no database. */
-    FOR_EACH (change, &review.changes)
-        change->selected &= !cli_has(call, "sql");
-    FOR_EACH (database, &review.databases)
-        database->selected &= !cli_has(call, "tool");
-    return seen_record(&review, call->rest.count == 0 && !cli_has(call, "sql"), err);
+    TRY(render(call, &review, request->out, &report, err));
+    if (!from)
+        TRY(conclude(call, &review, err));
+    if (report) {
+        AUTO_FREE char *digest = from ? NULL : seen_digest(&review);
+
+        json_object_set_new(report, "review", json_report_text(digest));
+        json_dumpf(report, request->out, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+        fputc('\n', request->out);
+    }
+    return fflush(request->out) == 0 ? 0 : FAIL_ERRNO(err, "cannot write the diff");
 }
 
 static int page(const struct invocation *call, int text, struct error *err)
@@ -132,6 +142,10 @@ int diff_command(struct invocation *call, struct error *err)
 {
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
 
+    if (cli_has(call, "patches") && !cli_has(call, "json")) {
+        error_set(err, 0, "--patches needs --json");
+        return cli_usage_error(call, err);
+    }
     if (cli_has(call, "to") && !cli_has(call, "from")) {
         error_set(err, 0, "--to needs --from");
         return cli_usage_error(call, err);

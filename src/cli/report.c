@@ -10,6 +10,8 @@
 
 #define IGNORED_NAMES_MAX 5
 #define STAT_BAR_MAX 40
+#define JSON_PATCH_MAX MIB
+#define JSON_PATCHES_MAX (8 * MIB)
 
 static const char *colour_of(const char *line, bool in_hunk)
 {
@@ -267,6 +269,48 @@ json_t *report_changes_json(const struct changes *changes)
         if (change->selected && change_is_listed(change))
             json_array_append_new(files, change_to_json(change));
     return files;
+}
+
+/* A NUL would end the text, and hide what follows it. */
+static json_t *patch_to_json(const struct buf *text, size_t len)
+{
+    AUTO_BUF whole = {0};
+
+    for (size_t i = 0; i < len; i++)
+        if (text->data[i])
+            buf_add_char(&whole, text->data[i]);
+        else
+            buf_add_text(&whole, "\u2400");
+    return json_report_text(buf_text(&whole));
+}
+
+int report_add_patches(struct review *review, const struct rendering *how, json_t *report,
+                       struct error *err)
+{
+    json_t *files = json_array();
+    size_t room = JSON_PATCHES_MAX;
+    json_int_t left_out = 0;
+
+    json_object_set_new(report, "files", files);
+    FOR_EACH (change, &review->changes) {
+        AUTO(patch_free) struct patch patch = {0};
+
+        if (!is_shown(change, how)) {
+            left_out += change->selected && change_is_listed(change);
+            continue;
+        }
+        TRY(patch_make(&review->branch, change, true, &patch, err));
+        size_t len = LESSER(patch.text.len, LESSER(room, JSON_PATCH_MAX));
+        json_t *file = change_to_json(change);
+        json_object_update_new(
+            file, json_pack("{sosbsIsI}", "patch", patch_to_json(&patch.text, len), "cut",
+                            len < patch.text.len, "added", (json_int_t)patch.added, "removed",
+                            (json_int_t)patch.removed));
+        json_array_append_new(files, file);
+        room -= len;
+    }
+    json_object_set_new(report, "ignored_left_out", json_integer(left_out));
+    return 0;
 }
 
 json_t *report_json(struct review *review, const struct rendering *how)

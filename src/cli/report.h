@@ -20,6 +20,10 @@ int report_patch(struct review *review, const struct rendering *how, struct erro
 int report_stat(struct review *review, const struct rendering *how, struct error *err);
 json_t *report_json(struct review *review, const struct rendering *how);
 
+/* Lists only the files that a patch would show, each with as much of its patch as has room. */
+int report_add_patches(struct review *review, const struct rendering *how, json_t *report,
+                       struct error *err);
+
 int report_one_patch(const struct review *review, struct change *change,
                      const struct rendering *how, struct error *err);
 

@@ -65,6 +65,11 @@ static int check_reviewed(struct review *review, const struct apply_options *opt
     const char *name = review->sandbox->name;
     AUTO_STRV differences = {0};
 
+    AUTO_FREE char *digest = options->review ? seen_digest(review) : NULL;
+    if (!text_equal(digest, options->review)) {
+        error_set(err, 0, "%s has changed since that review, so nothing was applied", name);
+        return HINT(err, "review it again with `berm diff %s`", name);
+    }
     if (options->unreviewed)
         return 0;
     int shown = seen_compare(review, options->whole, options->commits, &differences, err);

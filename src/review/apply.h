@@ -10,6 +10,7 @@ struct apply_options {
     bool commits;         /* else only files cross */
     bool whole;           /* no paths were named or picked */
     bool unreviewed;      /* go on even if the sandbox changed after the last diff */
+    const char *review;   /* the seen_digest that the last diff must have, or NULL */
     const char *branch;   /* put everything on this branch, and leave the checkout alone */
     const char *worktree; /* where that branch is then to be checked out, or NULL */
 };

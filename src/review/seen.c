@@ -1,8 +1,12 @@
 #include "review/seen.h"
 
+#include <sodium.h>
 #include <unistd.h>
 
+#include "base/base64.h"
+#include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
 
 #define SEEN "seen"
 #define DATABASE_ROWS "/database/"
@@ -57,6 +61,19 @@ int seen_record(struct review *review, bool whole, struct error *err)
             table_draft_add(&seen, row, &(struct entry){0});
     }
     return table_draft_write(&seen, review->sandbox->dir, SEEN, false, err);
+}
+
+char *seen_digest(const struct review *review)
+{
+    unsigned char hash[crypto_generichash_BYTES];
+    AUTO_BUF table = {0};
+
+    if (file_read_beneath(review->sandbox->dir, SEEN, GIB, &table) < 0)
+        return NULL;
+    /* A sandbox that has taken the name of another was not reviewed with it. */
+    buf_printf(&table, "%lld", (long long)review->sandbox->created);
+    crypto_generichash(hash, sizeof(hash), (const unsigned char *)table.data, table.len, NULL, 0);
+    return hex_encode(hash, sizeof(hash));
 }
 
 void seen_forget(const struct review *review)

@@ -6,6 +6,9 @@
 /* Records the selected changes and the commits. With `whole`, all else is forgotten. */
 int seen_record(struct review *review, bool whole, struct error *err);
 
+/* Names what has been recorded, for a reviewer who is not the only one. NULL if nothing has. */
+char *seen_digest(const struct review *review);
+
 /* Once all that a diff showed has been applied, it is as if there had been none. */
 void seen_forget(const struct review *review);
 
