@@ -1,7 +1,8 @@
 # They lie beside the helper programs, in the build tree and when installed.
 foreach name : [
-  'api.js', 'approvals.js', 'changes.js', 'console.css', 'dialogs.js', 'dom.js', 'graphs.js',
-  'icon.svg', 'index.html', 'list.js', 'main.js', 'timeline.js', '../schema/openapi.yaml',
+  'api.js', 'approvals.js', 'changes.js', 'console.css', 'dialogs.js', 'diff.js', 'dom.js',
+  'graphs.js', 'icon.svg', 'index.html', 'list.js', 'main.js', 'timeline.js',
+  '../schema/openapi.yaml',
 ]
   configure_file(
     input: name,

@@ -74,6 +74,7 @@ http_sources = files(
   'http/fields.c',
 )
 server_sources = files(
+  'server/console.c', 'server/console_live.c', 'server/console_log.c', 'server/console_review.c',
   'server/log.c',
 )
 tunnel_sources = files(
