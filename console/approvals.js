@@ -135,7 +135,8 @@ function sweep() {
         cards.forEach((card) => card.unsettle());
 }
 
-/** Returns how many wait. @param {Sandbox[]} sandboxes @param {Caller} caller */
+/** Returns how many wait.
+ * @param {Sandbox[]} sandboxes @param {Caller} caller */
 export function updateQueue(sandboxes, caller) {
     const waiting = new Map(sandboxes.flatMap((sandbox) => sandbox.approvals)
         .map((approval) => [`${approval.sandbox} ${approval.id}`, approval]));

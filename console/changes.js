@@ -19,7 +19,8 @@ function extentOf(diff) {
     return extent(diff.files.length, diff.commits.length, diff.databases.length);
 }
 
-/** Returns the flags that the user agreed to, or null. @param {string} name @param {Diff} diff */
+/** Returns the flags that the user agreed to, or null.
+ * @param {string} name @param {Diff} diff */
 async function askToApply(name, diff) {
     const { files, commits, databases } = diff;
     const guarded = [
@@ -66,7 +67,8 @@ export function changes(name, caller) {
     const applyButton = button("Apply…", apply, "primary");
     const element = h("div.panel", h("div.tools", ignored.element, status, button("Reload", reload),
         caller.may_apply && applyButton), scroller);
-    /** The one on the screen, while it can be applied. @type {Diff | null} */
+    /** The one on the screen, while it can be applied.
+     * @type {Diff | null} */
     let ready = null;
     let turn = 0;
 

@@ -122,7 +122,8 @@ function drawCommit(commit, shown) {
             "It also touches a file that has no change below: "));
 }
 
-/** What needs the most care comes first. @param {Diff} diff */
+/** What needs the most care comes first.
+ * @param {Diff} diff */
 export function drawDiff(diff) {
     const drawn = { lines: 0 };
     const paths = new Set(diff.files.flatMap((file) => [file.path, file.from ?? file.path]));

@@ -29,7 +29,8 @@ function visible(text) {
     return parts;
 }
 
-/** For a name, in which a line break would pass for another name. @param {string} text */
+/** For a name, in which a line break would pass for another name.
+ * @param {string} text */
 export function oneLine(text) {
     return text.replace(/[\t\n]/g, spell);
 }
@@ -75,7 +76,8 @@ export function button(label, act, kind = "") {
     return element;
 }
 
-/** Unlike `disabled`, this lets it keep the focus. @param {Element} element @param {boolean} on */
+/** Unlike `disabled`, this lets it keep the focus.
+ * @param {Element} element @param {boolean} on */
 export function enable(element, on) {
     element.setAttribute("aria-disabled", String(!on));
 }

@@ -48,7 +48,8 @@ export function factsOf({ command, template, tier, workspace }) {
 }
 
 export class List {
-    /** By time and name, since a name can be taken again. @type {Map<string, Entry>} */
+    /** By time and name, since a name can be taken again.
+     * @type {Map<string, Entry>} */
     entries = new Map();
     /** @type {Entry[]} */
     shown = [];
@@ -116,7 +117,7 @@ export class List {
         let next = list.firstElementChild;
         for (const { element } of shown) {
             if (element === next)
-                next = next.nextElementSibling;
+                next = element.nextElementSibling;
             else
                 list.insertBefore(element, next);
         }

@@ -24,7 +24,8 @@ let tab = TABS[0];
 
 const list = new List(openPanel, focusPanel);
 
-/** Where the window is narrow, only one shows. @param {string} pane */
+/** Where the window is narrow, only one shows.
+ * @param {string} pane */
 function showPane(pane) {
     document.body.dataset.pane = pane;
 }
@@ -215,7 +216,8 @@ async function poll() {
         Math.min(REST * (Date.now() - started), REST_MAX)));
 }
 
-/** A new page forgets all that the last key was shown. @param {string | null} key */
+/** A new page forgets all that the last key was shown.
+ * @param {string | null} key */
 function startOver(key) {
     setKey(key);
     location.reload();

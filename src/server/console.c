@@ -47,7 +47,7 @@ void console_reply_text(struct call *call, const char *type, const struct buf *t
     http_reply(call->http, 200, type, buf_text(text), text->len);
 }
 
-int console_open(const struct call *call, struct sandbox *sandbox, struct error *err)
+int console_choose(const struct call *call, struct sandbox *sandbox, struct error *err)
 {
     const char *name = call->words.items[0];
     AUTO_LEASE lease = {0};

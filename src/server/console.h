@@ -8,7 +8,7 @@
 #include "server/server.h"
 
 /* Opens the sandbox that the route's first star names. Fails with 404 unless it is the caller's. */
-int console_open(const struct call *call, struct sandbox *sandbox, struct error *err);
+int console_choose(const struct call *call, struct sandbox *sandbox, struct error *err);
 
 /*
  * Runs berm for the caller, and returns its status. If that is not 0, `err` has its complaint, which

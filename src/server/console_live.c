@@ -156,7 +156,7 @@ static int answer(struct call *call, enum approval_scope scope, struct error *er
     AUTO_MESSAGE request = {.type = MSG_ANSWER};
     AUTO_MESSAGE reply = {0};
 
-    TRY(console_open(call, &sandbox, err));
+    TRY(console_choose(call, &sandbox, err));
     if (!call->key.oversees)
         return HTTP_FAIL(err, 403, "this key may not answer approvals");
     if (scope == SCOPE_ALWAYS && !call->server->is_local)
@@ -200,7 +200,7 @@ int console_kill(struct call *call, struct error *err)
 {
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
 
-    TRY(console_open(call, &sandbox, err));
+    TRY(console_choose(call, &sandbox, err));
     if (!sandbox_is_running(&sandbox))
         return HTTP_FAIL(err, 409, "%s is not running", sandbox.name);
     TRY(console_report(call, WORDS("kill", sandbox.name, "--json"), NULL, err));

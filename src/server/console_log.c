@@ -85,7 +85,7 @@ int console_log(struct call *call, struct error *err)
     uint64_t from = 0;
     struct stat st;
 
-    TRY(console_open(call, &sandbox, err));
+    TRY(console_choose(call, &sandbox, err));
     TRY(console_number(call, "from", 1, SEQ_MAX, &from, err));
     TRY(console_number(call, "limit", 1, PAGE_MAX, &limit, err));
     AUTO_FREE char *path = record_path(&sandbox);

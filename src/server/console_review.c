@@ -12,7 +12,7 @@ static int begin_diff(const struct call *call, struct sandbox *sandbox, struct s
 {
     AUTO_FREE char *ignored = http_query(call->http, "ignored");
 
-    TRY(console_open(call, sandbox, err));
+    TRY(console_choose(call, sandbox, err));
     if (ignored && !words_have(WORDS("true", "false"), ignored))
         return HTTP_FAIL(err, 400, "ignored must be true or false");
     strv_add_words(words, WORDS("diff", sandbox->name));
@@ -118,7 +118,7 @@ int console_apply(struct call *call, struct error *err)
     AUTO_BUF output = {0};
 
     TRY(http_read_object(call->http, KIB, &body, err));
-    TRY(console_open(call, &sandbox, err));
+    TRY(console_choose(call, &sandbox, err));
     if (!console_may_apply(call))
         return HTTP_FAIL(err, 403, "only a key that oversees, and has a workspace, may apply");
     strv_add_words(&words, WORDS("apply", sandbox.name, "--json"));
@@ -141,7 +141,7 @@ int console_discard(struct call *call, struct error *err)
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
     AUTO_LEASE lease = {0};
 
-    TRY(console_open(call, &sandbox, err));
+    TRY(console_choose(call, &sandbox, err));
     if (call->server->is_local) {
         TRY(console_report(call, WORDS("discard", sandbox.name, "--force", "--json"), NULL, err));
     } else {
