@@ -193,8 +193,9 @@ static int settle(const struct server *server, const char *id, struct error *err
     if (!revoked && lease.auto_pause) {
         if (tenancy_pause(server, &lease, lease.pause_stops, err) == 0)
             return 0;
+        /* One that the operator holds is paused once they let it go. */
         if (err->code != 429)
-            return -1;
+            return err->code == 409 ? 0 : -1;
         complain("unpausable", id, err);
     }
     TRY(tenancy_end(server, &lease, err));
