@@ -15,12 +15,14 @@ import oversight
 import processes
 import review
 import scripts
+import serve
 import start
 import workspaces
 
 TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
-          "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure}
+          "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
+          "serve": serve.measure}
 
 
 def main(topics: list[str]) -> int:
