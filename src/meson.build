@@ -20,7 +20,8 @@ audit_sources = files(
 jail_sources = files(
   'jail/confine.c', 'jail/diagnose.c', 'jail/jail.c', 'jail/landlock.c', 'jail/masks.c',
   'jail/mount.c', 'jail/network.c', 'jail/overlay.c', 'jail/plan.c', 'jail/privileges.c',
-  'jail/root.c', 'jail/seccomp.c', 'jail/sighting.c', 'jail/syscalls.c', 'jail/trap.c',
+  'jail/root.c', 'jail/seccomp.c', 'jail/sighting.c', 'jail/syscalls.c', 'jail/tenant.c',
+  'jail/trap.c',
 )
 limits_sources = files(
   'limits/cgroup.c', 'limits/delegation.c', 'limits/usage.c',
@@ -74,8 +75,11 @@ http_sources = files(
   'http/fields.c', 'http/request.c', 'http/response.c', 'http/socket.c', 'http/target.c',
 )
 server_sources = files(
-  'server/dispatch.c', 'server/keys.c', 'server/listener.c', 'server/log.c', 'server/pending.c',
-  'server/tallies.c', 'server/tls.c',
+  'server/dispatch.c', 'server/e2b.c', 'server/e2b_input.c', 'server/e2b_listing.c',
+  'server/e2b_reports.c', 'server/e2b_templates.c', 'server/founding.c', 'server/keys.c',
+  'server/lease.c', 'server/ledger.c', 'server/listener.c', 'server/log.c', 'server/pending.c',
+  'server/ports.c', 'server/ports_dial.c', 'server/ports_relay.c', 'server/ports_reply.c',
+  'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c', 'server/warden.c',
 )
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
@@ -97,17 +101,17 @@ sandbox_sources = files(
   'sandbox/chore.c', 'sandbox/contents.c', 'sandbox/control.c', 'sandbox/copy.c',
   'sandbox/databases.c', 'sandbox/environment.c', 'sandbox/gate.c', 'sandbox/grants.c',
   'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
-  'sandbox/images.c', 'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c',
-  'sandbox/launch.c', 'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c',
-  'sandbox/logins.c', 'sandbox/memory.c', 'sandbox/narrow.c', 'sandbox/observe.c',
-  'sandbox/offshoots.c', 'sandbox/outfit.c', 'sandbox/oversight.c', 'sandbox/presets.c',
-  'sandbox/project.c', 'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c',
-  'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c',
-  'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c',
-  'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c',
-  'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c',
-  'sandbox/touched.c', 'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c',
-  'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/hosted.c', 'sandbox/hosted_layout.c', 'sandbox/images.c', 'sandbox/import.c',
+  'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c', 'sandbox/layers.c',
+  'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c', 'sandbox/memory.c',
+  'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
+  'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c',
+  'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c',
+  'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c',
+  'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c',
+  'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c',
+  'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c',
+  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',
@@ -134,4 +138,9 @@ cli_sources = files(
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',
   'init/serve.c',
+)
+envd_sources = files(
+  'envd/accounts.c', 'envd/child.c', 'envd/commands.c', 'envd/connect.c', 'envd/download.c',
+  'envd/files.c', 'envd/holder.c', 'envd/meeting.c', 'envd/metrics.c', 'envd/multipart.c',
+  'envd/upload.c', 'envd/watch.c',
 )

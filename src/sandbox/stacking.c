@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "sandbox/homes.h"
 #include "sandbox/layout.h"
+#include "wire/protocol.h"
 #include "sandbox/uplink.h"
 
 /* Only what is downloaded. Beside these lie credentials, and git's copies have them in URLs. */
@@ -181,21 +182,38 @@ static int check_ids(const struct layout *layout, struct error *err)
     return HINT(err, "put %u back in /etc/subuid, or import the image again", made->first_uid);
 }
 
+static int show_envd(struct jail_plan *plan, struct error *err)
+{
+    AUTO_FREE char *envd = NULL;
+
+    TRY(process_find_helper("berm-envd", &envd, err));
+    AUTO_FREE char *real = path_resolve(envd);
+    jail_plan_mount(plan, MOUNT_READ, PROTOCOL_ENVD, real);
+    return 0;
+}
+
 int layout_add_image(struct layout *layout, struct error *err)
 {
     struct jail_plan *plan = &layout->plan;
     AUTO_FREE char *sudo = NULL;
+    AUTO_FREE char *interpreter = NULL;
 
     TRY(check_ids(layout, err));
     TRY(process_find_helper("berm-sudo", &sudo, err));
+    TRY(process_find_helper("interpreter", &interpreter, err));
     plan->image = true;
     plan->ids = layout->image->ids;
     AUTO_FREE char *real = path_resolve(sudo);
     jail_plan_mount(plan, MOUNT_READ, "/usr/local/bin/sudo", real);
+    AUTO_FREE char *real_interpreter = path_resolve(interpreter);
+    jail_plan_mount(plan, MOUNT_READ, "/run/berm-interpreter", real_interpreter);
+    TRY(show_envd(plan, err));
     /* apt checks that it has become another user, and with one id there is none. */
     if (!plan->ids.first_uid)
         buf_add_text(jail_plan_offer_file(plan, "/etc/apt/apt.conf.d/99berm-ids"),
                      "APT::Sandbox::User \"root\";\n");
+    if (layout->image->hosted)
+        TRY(layout_add_hosted(layout, err));
     struct jail_mount *root = jail_plan_mount(plan, MOUNT_LAYERS, "/", NULL);
     TRY(layers_paths(layout->sandbox->state, layout->image->layer, LAYER_ROOT, &root->below, err));
     return give_part(layout->sandbox, root, LAYER_ROOT, err);

@@ -31,6 +31,12 @@
         AF_UNIX, "\0berm-sudo"                                                                     \
     }
 
+/* Where it shows berm-envd. Nothing inside can move what is mounted straight below the root. */
+#define PROTOCOL_ENVD "/.berm-envd"
+
+/* No program can have this name, so an init that cannot dial runs nothing instead. */
+#define PROTOCOL_DIAL "/dev/null/dial"
+
 enum message_type {
     /* From a client, through the supervisor, to init. */
     MSG_SPAWN = 1,      /* a spawn_request */
@@ -56,6 +62,7 @@ enum message_type {
     MSG_JOIN = 28,
     MSG_STOP = 29,           /* let the processes end in good order; answered with MSG_ENDED */
     MSG_SPAWN_DETACHED = 30, /* as MSG_SPAWN, for a command that is to outlive its client */
+    MSG_NARROW = 31, /* text: as egress_narrow takes it; answered as MSG_ALLOW is */
 
     /* From the supervisor to init. */
     MSG_HOIST = 40, /* text: a directory that must become renamable; answered with MSG_HOISTED */
@@ -169,6 +176,15 @@ struct spawn_request {
     /* No command, but a transfer over the socket in MSG_STARTED. The words are as transfer_send or
      * transfer_receive takes them. */
     bool copies;
+    /*
+     * These two come last, and may be missing. An older init does not read them, and gives no socket.
+     *
+     * No command, but a connection to that loopback port in MSG_STARTED. The words are PROTOCOL_DIAL.
+     */
+    uint16_t dials;
+    /* Its input and output are a socket, whose other end is in MSG_STARTED. It gets one more
+     * argument: the id of the sandbox's own user. */
+    bool converses;
 };
 
 #define SPAWN_REQUEST_INIT                                                                         \
