@@ -62,7 +62,8 @@ function drawFile(file, drawn) {
     fill(details, h("summary", h(`span.change.${file.change}`, file.change), h("b", name),
         file.protected && tag("protected", "warn"), file.ignored && tag("ignored"),
         file.install_script && tag("install script", "warn"), file.cut && tag("cut short", "warn"),
-        h("ins", `+${file.added}`), h("del", `−${file.removed}`)));
+        file.added > 0 && h("ins", `+${file.added}`),
+        file.removed > 0 && h("del", `−${file.removed}`)));
     details.className = "card file";
     details.addEventListener("toggle", drawBody);
     if (drawn.lines < LINES_OPEN) {

@@ -18,10 +18,11 @@ async function drive(page) {
     await see("#key:focus");
     await page.keyboard.type(`${hash.split("=")[1]}\n`);
     await see("#name:text-is('asker')");
+    await page.evaluate(() => sessionStorage.clear());
+    await page.goto("about:blank");
     await page.goto(address);
-    await page.waitForURL(`${origin}/`);
-    await page.reload();
     await see(".events li:has-text('touch second')");
+    assert.equal(page.url(), `${origin}/`);
     await assert.rejects(page.evaluate(() => { document.body.innerHTML = "<p>"; }), /TrustedHTML/);
 
     // A key pressed again does not answer the next one, which stays where it was.

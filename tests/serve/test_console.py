@@ -116,6 +116,10 @@ def test_a_key_reaches_only_its_own_and_learns_no_path(world, service):
                                  status=201).data["sandboxID"] for key in (True, boss))
     assert [each["name"] for each in call(service, "GET sandboxes")] == [own]
     assert call(service, "GET databases") == [] and not call(service, "GET caller")["may_apply"]
+    world.write({"data.yaml": "databases: [app]\n"}, under=world.home)
+    granted, = call(service, "GET databases",
+                    key=service.new_key("data", "--policy", world.home / "data.yaml"))
+    assert granted["name"] == "app" and "source" not in granted
     world.berm("exec", name, "--detach", "--", "sh", "-c", "touch made")
     asked, = wait_until(lambda: call(service, "GET approvals", key=boss), "the approval")
     assert call(service, "GET approvals") == []
@@ -128,7 +132,7 @@ def test_a_key_reaches_only_its_own_and_learns_no_path(world, service):
     call(service, f"POST sandboxes/{name}/{answer}/approve", {"scope": "always"}, 403, key=boss)
     call(service, f"POST sandboxes/{name}/{answer}/approve", {"scope": "sandbox"}, 204, key=boss)
     call(service, f"POST sandboxes/{name}/{answer}/deny", status=404, key=boss)
-    world.exec(f"echo keyed > {world.project}/keyed", name)
+    world.exec("echo keyed > keyed", name)
     shown = [call(service, f"GET sandboxes{rest}", key=boss)
              for rest in (f"/{name}/diff", f"/{name}/log", f"/{name}/patch", "")]
     assert str(world.top) not in json.dumps(shown) and "+keyed" in shown[2]
