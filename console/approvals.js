@@ -23,7 +23,8 @@ function drawRequest(approval) {
         h("pre.action", oneLine(action + (query ? `?${query}` : ""))),
         approval.cut && h("p.notice.bad", "Its arguments go on beyond what is shown."),
         also_as && h("p.notice.bad", `The server may take it for ${oneLine(also_as)}.`),
-        h("dl", ...facts.flatMap(([name, value]) => value ? [h("dt", name), h("dd", oneLine(value))] : [])),
+        h("dl", ...facts.flatMap(([name, value]) => value ? [h("dt", name), h("dd",
+            oneLine(value))] : [])),
         approval.headers && h("div", h("small", "headers"), h("pre", approval.headers)),
         body && h("div", h("small", "body"), h("pre", body)),
         body_is_whole === false && h("p.notice.warn",
@@ -104,7 +105,8 @@ class Card {
         this.state = "answering";
         this.show();
         try {
-            await post(about(sandbox, `approvals/${encodeURIComponent(id)}/${scope ? "approve" : "deny"}`),
+            await post(about(sandbox,
+                `approvals/${encodeURIComponent(id)}/${scope ? "approve" : "deny"}`),
                 scope ? { scope } : {});
             this.end(scope ? "approved" : "denied");
         } catch (error) {

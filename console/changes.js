@@ -36,7 +36,8 @@ async function askToApply(name, diff) {
     // A SQLite file that is deleted or replaced is destructive too, which only apply finds out.
     const mayLose = databases.length > 0 || files.some((file) => file.change !== "added");
     const agreed = await confirm(`Apply the changes of ${name}?`, [
-        h("p", `${extentOf(diff)}. If the sandbox has changed since this diff, nothing is applied.`),
+        h("p",
+            `${extentOf(diff)}. If the sandbox has changed since this diff, nothing is applied.`),
         cut > 0 && h("p.notice.warn", `${count(cut, "file")} could not be shown whole.`),
         guarded.length > 0 && withGuarded.element, notices(guarded, "warn"),
         mayLose && withLosses.element, notices(losses, "bad"),
@@ -97,9 +98,11 @@ export function changes(name, caller) {
             if (mine !== turn)
                 return;
             fill(problem);
-            fill(body, ...drawDiff(diff), !extentOf(diff) && h("div.empty", h("strong", "No changes"),
+            fill(body, ...drawDiff(diff), !extentOf(diff) && h("div.empty", h("strong",
+                "No changes"),
                 "Nothing in its workspace or its databases waits for review."));
-            write(status, [extentOf(diff), diff.ignored_left_out && `${diff.ignored_left_out} ignored`,
+            write(status, [extentOf(diff),
+                diff.ignored_left_out && `${diff.ignored_left_out} ignored`,
                 `as of ${new Date().toLocaleTimeString("en-GB")}`].filter(Boolean).join(" · "));
             setReady(extentOf(diff) ? diff : null);
         } catch (error) {

@@ -28,7 +28,8 @@ export function confirm(title, body, verb, kind = "danger") {
     const agree = verb && button(verb, () => dialog.close("yes"), kind);
 
     dialog.setAttribute("aria-label", title);
-    document.body.append(fill(dialog, h("h2", title), h("div", ...body), h("footer", cancel, agree)));
+    document.body.append(fill(dialog, h("h2", title), h("div", ...body), h("footer", cancel,
+        agree)));
     dialog.showModal();
     cancel.focus();
     return new Promise((resolve) => dialog.addEventListener("close", () => {

@@ -40,7 +40,8 @@ function drawLine({ kind, text, before, after }) {
     // A return that ends its line hides nothing, and Windows files have one on each.
     const pieces = text.replace(/\r$/, "").match(new RegExp(`.{1,${LINE_STEP}}`, "gsu")) ?? [];
     const code = pieces.length > 1
-        ? inSteps(h("code"), pieces, 1, "piece", (piece) => h("span", piece)) : h("code", pieces[0]);
+        ? inSteps(h("code"), pieces, 1, "piece", (piece) => h("span", piece)) : h("code",
+            pieces[0]);
 
     return h(`div.row.${kind}`, h("i", String(before ?? "")), h("i", String(after ?? "")), code);
 }
@@ -57,7 +58,8 @@ function drawFile(file, drawn) {
         drawn.lines += Math.min(lines.length, LINES_STEP);
         details.append(inSteps(h("div.patch"), lines, LINES_STEP, "line", drawLine));
         if (file.cut)
-            details.append(h("p.notice.warn", "The rest is too large to show. `berm diff` has it."));
+            details.append(h("p.notice.warn",
+                "The rest is too large to show. `berm diff` has it."));
     }
     fill(details, h("summary", h(`span.change.${file.change}`, file.change), h("b", name),
         file.protected && tag("protected", "warn"), file.ignored && tag("ignored"),
@@ -80,7 +82,8 @@ function drawValue(value) {
 
 /** @param {TableChange} change */
 function drawTable({ table, inserted, updated, deleted, destructive, samples }) {
-    const columns = [...new Set(samples.flatMap((row) => Object.keys({ ...row.before, ...row.after })))];
+    const columns = [...new Set(samples.flatMap((row) => Object.keys({ ...row.before,
+        ...row.after })))];
     const counts = Object.entries({ inserted, updated, deleted }).filter(([, rows]) => rows > 0);
     const unseen = inserted + updated + deleted - samples.length;
     const rows = samples.map(({ change, columns: changed, before, after }) =>
@@ -98,7 +101,8 @@ function drawTable({ table, inserted, updated, deleted, destructive, samples }) 
 
 /** @param {string[]} lines @param {string} tone */
 export function notices(lines, tone, prefix = "") {
-    return inSteps(h("div"), lines, 10, "line", (line) => h(`p.notice.${tone}`, prefix + oneLine(line)));
+    return inSteps(h("div"), lines, 10, "line", (line) => h(`p.notice.${tone}`,
+        prefix + oneLine(line)));
 }
 
 /** @param {DatabaseChange} database */
@@ -133,9 +137,11 @@ export function drawDiff(diff) {
 
     return [
         notices(diff.notes, "warn"),
-        notices(diff.home.map(({ path, change }) => `${change} ~/${path}`), "warn", "In its home: "),
+        notices(diff.home.map(({ path, change }) => `${change} ~/${path}`), "warn",
+            "In its home: "),
         inSteps(h("div"), diff.databases, FILES_STEP, "database", drawDatabase),
-        inSteps(h("div"), diff.commits, FILES_STEP, "commit", (commit) => drawCommit(commit, paths)),
+        inSteps(h("div"), diff.commits, FILES_STEP, "commit", (commit) => drawCommit(commit,
+            paths)),
         inSteps(h("div"), [...diff.files].sort((a, b) => risk(b) - risk(a)), FILES_STEP, "file",
             (file) => drawFile(file, drawn)),
     ];

@@ -79,7 +79,8 @@ function card(measure, label, least, format) {
     const value = h("strong");
     const peak = h("small");
 
-    byId("graphs").append(h(`figure.${measure}`, h("figcaption", label, peak), value, graph.element));
+    byId("graphs").append(h(`figure.${measure}`, h("figcaption", label, peak), value,
+        graph.element));
     return (history) => {
         const now = history.now(measure);
         const most = graph.draw(history.samples, measure, least);

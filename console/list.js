@@ -65,7 +65,8 @@ export class List {
                 list.focus();
         });
         list.addEventListener("click", ({ target }) => {
-            const entry = this.shown.find(({ element }) => element.contains(/** @type {Node} */ (target)));
+            const entry = this.shown.find(({ element }) =>
+                element.contains(/** @type {Node} */ (target)));
 
             if (entry) {
                 this.choose(entry);

@@ -91,11 +91,13 @@ async function endChosen(verb, done, consequence) {
 
 function kill() {
     if (list.chosen && isUp(list.chosen.sandbox))
-        endChosen("Kill", "Killed", "Every process and connection ends at once. Its changes and its log are kept.");
+        endChosen("Kill", "Killed",
+            "Every process and connection ends at once. Its changes and its log are kept.");
 }
 
 function discard() {
-    endChosen("Discard", "Discarded", "It ends, and all that has not been applied is lost. This cannot be undone.");
+    endChosen("Discard", "Discarded",
+        "It ends, and all that has not been applied is lost. This cannot be undone.");
 }
 
 /** @param {string | null} theme null follows the system */

@@ -14,7 +14,8 @@ function draw(event) {
     // The marks come from fields, and stand before any text that a sandbox could imitate them in.
     const row = h(`li.${tone}.${event.detail ? "detail" : ""}`,
         h("time", new Date(event.time).toLocaleTimeString("en-GB")), h("b", event.event),
-        h("span", denied && tag("denied", "bad"), event.reported_by && tag("guest-reported", "warn"),
+        h("span", denied && tag("denied", "bad"), event.reported_by && tag("guest-reported",
+            "warn"),
             oneLine(event.summary),
             denied && event.remedy && h("small", `to allow it: ${oneLine(event.remedy)}`)));
 

@@ -80,6 +80,9 @@ and ignored files are noted in lines that start with #.
 *--stat*
 	A line for each file.
 
+*--patches*
+	With *--json*, also the start of each file's patch.
+
 *--sql*
 	The script that would merge its databases, instead of the patch.
 
@@ -127,6 +130,10 @@ Commits fast-forward the current branch, unless paths are named.
 
 *--no-commits*
 	Apply the files and leave the commits.
+
+*--review* _id_
+	Go on only if the last *diff* showed what the *diff --json* with this
+	_review_ did.
 
 *--unreviewed*
 	Go on although the sandbox changed after the last *diff*.

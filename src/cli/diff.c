@@ -34,7 +34,9 @@ static int conclude(const struct invocation *call, struct review *review, struct
 {
     struct tally tally = review_tally(review);
 
-    if (tally.files + tally.ignored + tally.commits + tally.databases + review->home.changes.count == 0 &&
+    if (tally.files + tally.ignored + tally.commits + tally.databases +
+                review->home.changes.count ==
+            0 &&
         !cli_has(call, "json"))
         say("%s has no changes%s", review->sandbox->name, review->running ? " yet" : " left");
     review_warn(review, &tally);

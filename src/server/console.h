@@ -11,8 +11,8 @@
 int console_choose(const struct call *call, struct sandbox *sandbox, struct error *err);
 
 /*
- * Runs berm for the caller, and returns its status. If that is not 0, `err` has its complaint, which
- * may name the host's paths. Too much output fails with 422.
+ * Runs berm for the caller, and returns its status. If that is not 0, `err` has its complaint,
+ * which may name the host's paths. Too much output fails with 422.
  */
 int console_run(const struct call *call, const char *const *words, struct buf *output,
                 struct error *err);

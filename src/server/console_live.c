@@ -33,14 +33,14 @@ static json_t *describe(const struct call *call, const struct sandbox *sandbox,
     AUTO_FREE char *command = strv_join(&sandbox->command, " ");
     AUTO_FREE char *shown = text_format("%.*s", COMMAND_SHOWN, lease->id ? "" : command);
 
-    return json_pack(
-        "{sssssssosososososns[]}", "name", sandbox->name, "state",
-        lease->paused ? "paused" : sandbox_state_name(sandbox), "created",
-        units_iso_time(lease->id ? lease->started : sandbox->created).text, "tier",
-        json_report_text(sandbox->tier), "command", json_report_text(shown), "template",
-        json_report_text(lease->template), "workspace",
-        json_report_text(call->server->is_local ? sandbox->workspace : NULL), "files",
-        counted ? json_integer((json_int_t)sandbox->files) : json_null(), "use", "approvals");
+    return json_pack("{sssssssosososososns[]}", "name", sandbox->name, "state",
+                     lease->paused ? "paused" : sandbox_state_name(sandbox), "created",
+                     units_iso_time(lease->id ? lease->started : sandbox->created).text, "tier",
+                     json_report_text(sandbox->tier), "command", json_report_text(shown),
+                     "template", json_report_text(lease->template), "workspace",
+                     json_report_text(call->server->is_local ? sandbox->workspace : NULL), "files",
+                     counted ? json_integer((json_int_t)sandbox->files) : json_null(), "use",
+                     "approvals");
 }
 
 /* Unlike control_connect, it does not wait for a supervisor that has stopped accepting. */

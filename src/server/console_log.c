@@ -57,7 +57,8 @@ static void drop_settings(json_t *event)
     json_t *value;
     void *next;
 
-    json_object_foreach_safe (event, next, key, value) {
+    json_object_foreach_safe(event, next, key, value)
+    {
         if (!words_have(WORDS("seq", "time", "sandbox", "event", "version", "tier"), key))
             json_object_del(event, key);
     }
@@ -111,7 +112,7 @@ int console_log(struct call *call, struct error *err)
         present(call, &sandbox, event);
         json_array_append(events, event);
     }
-    return console_reply(call, 200,
-                         json_pack("{sosIsb}", "events", events, "next", (json_int_t)next, "more",
-                                   next <= last));
+    return console_reply(
+        call, 200,
+        json_pack("{sosIsb}", "events", events, "next", (json_int_t)next, "more", next <= last));
 }
