@@ -87,6 +87,7 @@ helper_dir = 'libexec/berm'
 subdir('src')
 subdir('presets')
 subdir('runtimes')
+subdir('console')
 subdir('interpreter')
 
 archive = static_library(

@@ -1,3 +1,0 @@
-#include "server/lease.h"
-
-const struct route console_routes[] = {{0}};
