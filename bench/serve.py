@@ -25,11 +25,11 @@ from processes import Failure, descendants
 
 Value = TypeVar("Value")
 
-SCALE = float(os.environ.get("BERM_BENCH_SCALE", 1))
+SCALE = float(os.environ.get("BERM_BENCH_SCALE") or 1)
 ROUNDS = max(int(200 * SCALE), 2)
 CREATIONS = max(int(600 * SCALE), 2)
 HELD = max(int(1000 * SCALE), 2)
-CYCLES = int(os.environ.get("BERM_BENCH_CYCLES", max(int(10000 * SCALE), 2)))
+CYCLES = int(os.environ.get("BERM_BENCH_CYCLES") or max(int(10000 * SCALE), 2))
 CLIENTS = 2 * (os.cpu_count() or 1)
 POOL = 4
 PATIENCE = 120
@@ -184,15 +184,21 @@ def total_pss() -> float:
     return sum(map(pss_mib, descendants(os.getpid())))
 
 
+def available_mib() -> float:
+    return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) / 1024
+
+
 def measure_load(server: Server) -> None:
     report.heading("Serve: load", f"The process tier, with {CLIENTS} clients. Memory is PSS over "
-                   "the server and all sandboxes, none of which has run a command.")
+                   "the server and all sandboxes, none of which has run a command. It leaves out "
+                   "the kernel's own, which the fall in MemAvailable has.")
+    free = available_mib()
     began = time.perf_counter()
     boxes = server.share(CREATIONS, lambda client, _: client.create())
     rate = CREATIONS / (time.perf_counter() - began)
     boxes += server.share(max(HELD - CREATIONS, 0), lambda client, _: client.create())
     time.sleep(3)
-    each = total_pss() / len(boxes)
+    each, whole = total_pss() / len(boxes), (free - available_mib()) / len(boxes)
     with server.client() as client:
         info = statistics.median(client.milliseconds(f"/sandboxes/{box['sandboxID']}")
                                  for box in boxes[:100])
@@ -204,6 +210,7 @@ def measure_load(server: Server) -> None:
         [f"creations a second, over {CREATIONS}", f"{rate:.0f}",
          report.verdict_at_least(rate, 150)],
         [f"MiB each, with {len(boxes) - 1} held", f"{each:.2f}", report.verdict(each, 3)],
+        ["the same by MemAvailable", f"{whole:.2f}", report.verdict(whole, 3)],
         ["ms for one's info meanwhile", f"{info:.2f}", ""],
         ["ms for a page of the list", f"{page:.1f}", ""],
         ["ms from one more create to its output", f"{one_more:.1f}", ""]])
