@@ -5,7 +5,6 @@
 //
 // Set the SDK's variables as docs/serve.md says. The default export of the module that you name
 // is the model. Without one, a script stands in, which can do only the task above.
-import { pathToFileURL } from "node:url";
 import { CommandExitError, Sandbox } from "e2b";
 
 /**
@@ -62,4 +61,7 @@ async function solve(task, model) {
 }
 
 const [task = "add up the numbers from 1 to 100", path] = process.argv.slice(2);
-console.log(await solve(task, path ? (await import(pathToFileURL(path).href)).default : scripted));
+const model = path
+  ? (await import(new URL(path, `file://${process.cwd()}/`).href)).default
+  : scripted;
+console.log(await solve(task, model));

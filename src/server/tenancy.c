@@ -11,6 +11,7 @@
 #include "server/ledger.h"
 
 #define ANSWER_SECONDS 90
+#define ERASE_TRIES 10
 
 /* The least time that one gets which traffic has woken. */
 #define WOKEN_TIME (300 * NS_PER_SECOND)
@@ -179,7 +180,10 @@ static int discard(const struct state *state, const char *id, struct error *err)
     AUTO_FREE char *log = sandbox.workspace ? record_path(&sandbox) : NULL;
     if (log)
         record_done(state, log, json_pack("{ss}", "event", "discard"));
-    sandbox_erase(&sandbox, SIZE_MAX);
+    /* The supervisor may still put its last file there, until the directory itself has gone. */
+    for (int tries = 0; tries < ERASE_TRIES; tries++)
+        if (sandbox_erase(&sandbox, SIZE_MAX) == 0 || (errno != ENOTEMPTY && errno != ENOENT))
+            break;
     return 0;
 }
 

@@ -98,7 +98,7 @@ await assert.rejects(Sandbox.create("nothing"), /404.*template 'nothing' not fou
 await assert.rejects(e2b.Volume.create("data"), /berm has no volumes/);
 await assert.rejects(e2b.Template.build(e2b.Template().fromBaseImage(), "t"), /does not build/);
 """)
-        wait_until(lambda: not stored(world), "the last to go")
+        wait_until(lambda: not stored(world) and not any(world.state.glob("trash/*")), "all to go")
         for body in ({"timeout": -1}, {"timeout": 90000}, {"metadata": {"a": 1}}, {"templateID": 1},
                      {"envVars": {"A=B": ""}}, {"network": {"denyOut": ["a.test"]}},
                      {"network": {"allowOut": ["a.test"]}}, {"network": {"allowOut": ["a b"]}}):
@@ -129,7 +129,7 @@ const d = await Sandbox.create(unnamed.snapshotId), e = await Sandbox.create("to
 assert.deepEqual([await Sandbox.deleteSnapshot("tools"), await Sandbox.deleteSnapshot("tools")],
                  [true, false]);
 assert.equal(await sh(d, "cat f; echo $COLOUR") + await sh(e, "cat f"), "1\\nred\\n2\\n");
-assert.deepEqual([await e2b.Template.exists("base"), await e2b.Template.exists("x")], [true, false]);
+assert.ok(await e2b.Template.exists("base") && !(await e2b.Template.exists("x")));
 console.log(JSON.stringify([d.sandboxId, unnamed.snapshotId]));
 """))
         listed = service.request("GET", "/templates").data
