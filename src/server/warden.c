@@ -26,6 +26,8 @@
 /* After which a lease is looked at again whose lock was taken. */
 #define RETRY_DELAY NS_PER_SECOND
 #define ROUND_PERIOD NS_PER_SECOND
+/* A pool that is not empty waits this long, and leaves the CPUs to the client's first command. */
+#define REFILL_DELAY (30 * NS_PER_MS)
 #define FAILED_POOL_PAUSE (10 * NS_PER_SECOND)
 #define LAYERS_PERIOD (30 * NS_PER_SECOND)
 #define UPKEEP_PERIOD (3600 * NS_PER_SECOND)
@@ -254,12 +256,14 @@ static int fill(const struct server *server, const json_t *pool, struct error *e
     return tenancy_warm(&terms, text_of(pool, "template"), text_of(pool, "name"), err);
 }
 
-static void fill_pools(struct warden *warden, int64_t now)
+/* Returns when it is next to be called, at the latest. */
+static int64_t fill_pools(struct warden *warden, int64_t now)
 {
     const struct server *server = warden->server;
     const char *id;
     json_t *pool;
     void *next;
+    int64_t due = INT64_MAX;
 
     json_object_foreach_safe(warden->pools, next, id, pool)
     {
@@ -269,6 +273,11 @@ static void fill_pools(struct warden *warden, int64_t now)
 
         if (now - json_stored_number(pool, "used") > TENANCY_WARM_TIME) {
             json_object_del(warden->pools, id);
+            continue;
+        }
+        int64_t calm = json_stored_number(pool, "used") + REFILL_DELAY;
+        if (now < calm && ledger_count(warm) > 0) {
+            due = LESSER(due, calm);
             continue;
         }
         for (; filling < FILLERS_MAX && now >= json_stored_number(pool, "paused_until") &&
@@ -282,6 +291,7 @@ static void fill_pools(struct warden *warden, int64_t now)
             _exit(err.code == 401 || err.code == 404 || err.code == ESTALE ? 2 : 1);
         }
     }
+    return due;
 }
 
 static void mend_all(const struct server *server)
@@ -372,10 +382,10 @@ static void keep_watch(struct warden *warden)
             tidy(warden, now);
         }
         settle_due(warden, now);
-        fill_pools(warden, now);
-        int64_t due = count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX
-                          ? LESSER(warden->round_due, warden->next_due)
-                          : warden->round_due;
+        int64_t due = fill_pools(warden, now);
+        due = LESSER(due, warden->round_due);
+        if (count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX)
+            due = LESSER(due, warden->next_due);
         poll(watched, COUNT(watched), (int)(GREATER(due - now, 0) / NS_PER_MS + 1));
         if (watched[1].revents)
             read_changes(warden);

@@ -7,6 +7,8 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from service import SDK, Service
 from world import TOP, child_named, wait_until
 
@@ -196,6 +198,8 @@ def test_a_killed_server_loses_no_sandbox_and_leaks_none(world):
 
 
 def test_only_the_keys_policy_holds_and_a_request_only_tightens_it(world, servers):
+    if "cannot map your subordinate ids" in world.run("true", "--image=@host", status=None).stderr:
+        pytest.skip("the lab's user namespace lacks the subordinate ids that this user has")
     web = servers.web(port=80, tls=False)
     world.env.update(TOKEN="the-real-value", PRIVATE="mine", EDITOR="ed")
     world.write({".config/berm/policy.yaml": "network: {allow: [c.api.test]}\n"
