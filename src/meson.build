@@ -75,7 +75,7 @@ tunnel_sources = files(
 )
 guest_sources = files(
   'guest/boot.c', 'guest/boot_share.c', 'guest/calls.c', 'guest/entry.c', 'guest/limits.c',
-  'guest/passages.c', 'guest/terminal.c', 'guest/tracer.c', 'guest/tree.c',
+  'guest/passages.c', 'guest/rehearsal.c', 'guest/terminal.c', 'guest/tracer.c', 'guest/tree.c',
 )
 bridge_sources = files(
   'bridge/hosted.c', 'bridge/network.c', 'bridge/relay.c', 'bridge/runsc.c',

@@ -110,7 +110,15 @@ void passages_forget(struct agent *agent);
 void terminal_signal(struct agent *agent, uint32_t command, int number);
 bool terminal_take_keys(void *agent, struct tunnel_stream *stream, const struct buf *keys);
 
-/* In limits.c. The second is called by init. */
+/*
+ * In rehearsal.c. A child plays the agent by calling `converse`, for a sandbox that is made up. It
+ * is gone on return, with all that it mounted, and the ports are idle.
+ */
+typedef int agent_part(struct agent *agent, struct error *err);
+int rehearsal_run(struct agent *agent, agent_part *converse, struct error *err);
+
+/* In limits.c. The first makes a machine's cgroup, and the third is called by init. */
+int limits_open(struct agent *agent, struct error *err);
 int limits_prepare(struct agent *agent, struct error *err);
 int limits_enter(const struct agent *agent, struct error *err);
 void limits_report(struct agent *agent);

@@ -14,9 +14,7 @@ static int settle_in(struct agent *agent, struct error *err)
     AUTO_FD proc = dir_open("/proc");
 
     TRY(limits_prepare(agent, err));
-    if (agent->is_machine)
-        TRY(tree_enter(agent, err));
-    TRY(passages_open(agent, err));
+    TRY(agent->is_machine ? tree_enter(agent, err) : passages_open(agent, err));
     /* Init covers /proc with its own, where the agent is not to be found. */
     if (fchdir(proc) < 0)
         return FAIL_ERRNO(err, "the guest has no /proc");
@@ -235,24 +233,42 @@ static int take_turn(struct agent *agent, struct pollfds *list, struct error *er
     return tunnel_flush(tunnel, err);
 }
 
-static int serve(struct agent *agent, struct error *err)
+static int converse(struct agent *agent, struct error *err)
 {
     struct tunnel *tunnel = &agent->tunnel;
     struct pollfds list = {0};
 
-    if (agent->is_machine) {
-        TRY(boot_machine(&agent->ports, err));
-        tunnel->in = tunnel->out = agent->ports.tunnel;
-    } else {
-        tunnel->interceptor = terminal_take_keys;
-        tunnel->context = agent;
-    }
     if (fcntl(tunnel->in, F_SETFL, O_NONBLOCK) < 0 || fcntl(tunnel->out, F_SETFL, O_NONBLOCK) < 0)
         return FAIL_ERRNO(err, "the agent has no tunnel");
     while (take_turn(agent, &list, err) == 0)
         list.count = 0;
     free(list.items);
     return -1;
+}
+
+/* What is the same for every sandbox is done before the machine is saved. */
+static int await_sandbox(struct agent *agent, struct error *err)
+{
+    int rehearses;
+
+    TRY(boot_machine(&agent->ports, err));
+    TRY(limits_open(agent, err));
+    TRY(passages_open(agent, err));
+    while ((rehearses = boot_await(&agent->ports, err)) > 0)
+        TRY(rehearsal_run(agent, converse, err));
+    agent->tunnel.in = agent->tunnel.out = agent->ports.tunnel;
+    return rehearses;
+}
+
+static int serve(struct agent *agent, struct error *err)
+{
+    if (agent->is_machine) {
+        TRY(await_sandbox(agent, err));
+    } else {
+        agent->tunnel.interceptor = terminal_take_keys;
+        agent->tunnel.context = agent;
+    }
+    return converse(agent, err);
 }
 
 int main(int argc, char **argv)

@@ -8,7 +8,6 @@
 #include <sys/syscall.h>
 
 #include "base/dir.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "wire/machine.h"
@@ -17,30 +16,26 @@
 #define MODULES_MAX 256
 #define SAFE (MS_NOSUID | MS_NOEXEC)
 
-static void (*rehearsal)(void);
-
 /* Kept open, since the agent may have left this root behind when it needs it. */
 static int random_device = -1;
-
-void boot_set_rehearsal(void (*rehearse)(void))
-{
-    rehearsal = rehearse;
-}
 
 static int mount_system(struct error *err)
 {
     static const struct {
         const char *type, *target;
         unsigned long flags;
+        const char *options;
     } mounts[] = {
         {"devtmpfs", "/dev", SAFE},
         {"proc", "/proc", SAFE | MS_NODEV},
         {"sysfs", "/sys", SAFE | MS_NODEV},
-        {"cgroup2", "/sys/fs/cgroup", SAFE | MS_NODEV},
+        /* Without this option, moving init into its cgroup waits for an RCU grace period. */
+        {"cgroup2", "/sys/fs/cgroup", SAFE | MS_NODEV, "favordynmods"},
     };
 
     for (size_t i = 0; i < COUNT(mounts); i++)
-        if (mount(mounts[i].type, mounts[i].target, mounts[i].type, mounts[i].flags, NULL) < 0)
+        if (mount(mounts[i].type, mounts[i].target, mounts[i].type, mounts[i].flags,
+                  mounts[i].options) < 0)
             return FAIL_ERRNO(err, "cannot mount %s", mounts[i].target);
     if (file_set(AT_FDCWD, "/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids") < 0)
         return FAIL_ERRNO(err, "cannot turn on the cpu, memory and pids controllers");
@@ -85,60 +80,6 @@ static int open_port(const char *number, struct error *err)
                     : FAIL(err, "the host did not connect to %s", path);
 }
 
-static void rehearse(void)
-{
-    static const uint8_t no_seed[64];
-
-    boot_refresh(no_seed, clock_wall(), &(struct error){0});
-    if (rehearsal)
-        rehearsal();
-}
-
-/* Only the paths through the kernel matter, and not how it ends. */
-static void run_sample_command(void)
-{
-    pid_t pid = fork();
-
-    if (pid == 0) {
-        if (chroot(BOOT_REHEARSAL_ROOT) == 0 && chdir("/") == 0)
-            execle("/bin/sh", "sh", "-c", "echo / | ls -l /etc/passwd / >/tmp/rehearsal", NULL,
-                   WORDS(SYSTEM_PATH_VARIABLE));
-        _exit(0);
-    }
-    if (pid > 0)
-        process_wait(pid);
-}
-
-static int rehearse_with_share(const struct ports *ports, struct error *err)
-{
-    if (mkdir(BOOT_REHEARSAL_ROOT, 0755) < 0)
-        return FAIL_ERRNO(err, "cannot make " BOOT_REHEARSAL_ROOT);
-    TRY(boot_mount_share(ports, BOOT_REHEARSAL_ROOT, err));
-    run_sample_command();
-    rehearse();
-    TRY(boot_unmount_share(BOOT_REHEARSAL_ROOT, err));
-    rmdir(BOOT_REHEARSAL_ROOT);
-    return 0;
-}
-
-/* The machine is saved, and each of its clones wakes up, in this poll. */
-static int await_sandbox(const struct ports *ports, struct error *err)
-{
-    for (;;) {
-        struct pollfd ready[] = {{ports->tunnel, POLLIN, 0}, {ports->files, POLLIN, 0}};
-        char order;
-
-        if (fd_write_all(ports->files, &(uint32_t){MACHINE_READY}, sizeof(uint32_t)) < 0 ||
-            TEMP_FAILURE_RETRY(poll(ready, COUNT(ready), -1)) < 0)
-            return FAIL_ERRNO(err, "cannot reach the host");
-        if (ready[0].revents)
-            return 0;
-        if (read(ports->files, &order, 1) != 1 || order != MACHINE_REHEARSE)
-            return FAIL(err, "the host has gone, or spoke out of turn");
-        TRY(rehearse_with_share(ports, err));
-    }
-}
-
 int boot_machine(struct ports *ports, struct error *err)
 {
     TRY(mount_system(err));
@@ -148,8 +89,23 @@ int boot_machine(struct ports *ports, struct error *err)
         return FAIL_ERRNO(err, "cannot open /dev/urandom");
     TRY(ports->tunnel = open_port(MACHINE_TUNNEL_PORT, err));
     TRY(ports->files = open_port(MACHINE_FILES_PORT, err));
-    rehearse();
-    return await_sandbox(ports, err);
+    return 0;
+}
+
+/* The machine is saved, and each of its clones wakes up, in this poll. */
+int boot_await(const struct ports *ports, struct error *err)
+{
+    struct pollfd ready[] = {{ports->tunnel, POLLIN, 0}, {ports->files, POLLIN, 0}};
+    char order;
+
+    if (fd_write_all(ports->files, &(uint32_t){MACHINE_READY}, sizeof(uint32_t)) < 0 ||
+        TEMP_FAILURE_RETRY(poll(ready, COUNT(ready), -1)) < 0)
+        return FAIL_ERRNO(err, "cannot reach the host");
+    if (ready[0].revents)
+        return 0;
+    if (read(ports->files, &order, 1) != 1 || order != MACHINE_REHEARSE)
+        return FAIL(err, "the host has gone, or spoke out of turn");
+    return 1;
 }
 
 int boot_refresh(const uint8_t seed[64], int64_t now, struct error *err)

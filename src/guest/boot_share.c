@@ -169,12 +169,3 @@ int boot_mount_share(const struct ports *ports, const char *target, struct error
     }
     return 0;
 }
-
-int boot_unmount_share(const char *target, struct error *err)
-{
-    if (umount2(target, MNT_FORCE | MNT_DETACH) < 0)
-        return FAIL_ERRNO(err, "cannot unmount %s", target);
-    pthread_join(relay.thread, NULL);
-    fd_close(&relay.readahead);
-    return 0;
-}

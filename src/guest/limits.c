@@ -13,11 +13,24 @@
 #define FILES_SOFT 1024
 #define FILES_HARD 524288
 
+/* No limit is written too, since a rehearsal may have left one. */
 static int set(int cgroup, const char *file, uint64_t value)
 {
     AUTO_FREE char *text = text_format("%llu", (unsigned long long)value);
 
-    return value ? file_set(cgroup, file, text) : 0;
+    return file_set(cgroup, file, value ? text : "max");
+}
+
+int limits_open(struct agent *agent, struct error *err)
+{
+    AUTO_FD top = dir_open("/sys/fs/cgroup");
+
+    agent->cgroup = dir_make(top, "sandbox", 0700);
+    if (agent->cgroup < 0)
+        return FAIL_ERRNO(err, "cannot make the guest's cgroup");
+    agent->events[false] = file_open_beneath(agent->cgroup, "pids.events", O_RDONLY, 0);
+    agent->events[true] = file_open_beneath(agent->cgroup, "memory.events", O_RDONLY, 0);
+    return 0;
 }
 
 int limits_prepare(struct agent *agent, struct error *err)
@@ -29,15 +42,11 @@ int limits_prepare(struct agent *agent, struct error *err)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (!agent->is_machine)
         return 0;
-    AUTO_FD top = dir_open("/sys/fs/cgroup");
-    agent->cgroup = dir_make(top, "sandbox", 0700);
     /* Init is one task more. Whole CPUs are held by the machine's shape. */
-    if (agent->cgroup < 0 || set(agent->cgroup, "memory.max", setup->memory) < 0 ||
+    if (set(agent->cgroup, "memory.max", setup->memory) < 0 ||
         set(agent->cgroup, "pids.max", setup->tasks ? setup->tasks + 1 : 0) < 0 ||
         set(agent->cgroup, "cpu.max", setup->cpus * CPU_PERIOD / 1000) < 0)
         return FAIL_ERRNO(err, "cannot set the guest's limits");
-    agent->events[false] = file_open_beneath(agent->cgroup, "pids.events", O_RDONLY, 0);
-    agent->events[true] = file_open_beneath(agent->cgroup, "memory.events", O_RDONLY, 0);
     return 0;
 }
 
