@@ -1,4 +1,5 @@
-/* A machine, which runs in a jail of its own. All that it has of this one is what is served here. */
+/* A machine, which runs in a jail of its own. All that it has of this one is what is served here.
+ */
 #include <pthread.h>
 #include <sys/socket.h>
 
@@ -24,13 +25,14 @@ static int start(struct bridge *bridge, struct error *err)
 {
     const struct bridge_setup *setup = &bridge->setup;
     int top = dir_open(JAIL_INNER);
-    AUTO_FD saved = setup->restores ? open(BRIDGE_SAVED "/" SAVED_SHARE, O_RDONLY | O_CLOEXEC) : -1;
+    AUTO_FD saved = setup->restores ? open(BRIDGE_SAVED "/" SAVED_SHARE, O_RDONLY | O_CLOEXEC)
+                                    : fd_take(&bridge->setup.nodes);
 
     if (top < 0 || (setup->restores && saved < 0))
         return FAIL_ERRNO(err, "cannot open its files");
     files.share = share_open(top, setup->guest.many_ids);
     files.socket = setup->files;
-    if (setup->restores)
+    if (saved >= 0)
         TRY(share_load(files.share, saved, err));
     errno = pthread_create(&files.thread, NULL, serve_files, NULL);
     if (errno)

@@ -42,7 +42,7 @@ struct tracer {
 };
 
 struct agent {
-    bool is_machine;
+    bool is_machine, has_share;
     struct ports ports;
     struct tunnel tunnel;
     struct guest_setup setup;
@@ -72,7 +72,11 @@ struct agent {
     bool struck[2];
 };
 
-/* In tree.c. Makes the host's share a machine's root, with the guest's own /dev and /tmp. */
+/*
+ * In tree.c. The first mounts the host's share, or goes on with the one that a rehearsal has left.
+ * The second makes it a machine's root, with the guest's own /dev and /tmp.
+ */
+int tree_mount(struct agent *agent, struct error *err);
 int tree_enter(struct agent *agent, struct error *err);
 
 /* In entry.c. Starts init as the user, under the jail's filter. The caller is in its own /proc. */
@@ -112,7 +116,7 @@ bool terminal_take_keys(void *agent, struct tunnel_stream *stream, const struct 
 
 /*
  * In rehearsal.c. A child plays the agent by calling `converse`, for a sandbox that is made up. It
- * is gone on return, with all that it mounted, and the ports are idle.
+ * is gone on return, and the share is parked.
  */
 typedef int agent_part(struct agent *agent, struct error *err);
 int rehearsal_run(struct agent *agent, agent_part *converse, struct error *err);

@@ -256,8 +256,9 @@ static int await_sandbox(struct agent *agent, struct error *err)
     TRY(passages_open(agent, err));
     while ((rehearses = boot_await(&agent->ports, err)) > 0)
         TRY(rehearsal_run(agent, converse, err));
+    TRY(rehearses);
     agent->tunnel.in = agent->tunnel.out = agent->ports.tunnel;
-    return rehearses;
+    return tree_mount(agent, err);
 }
 
 static int serve(struct agent *agent, struct error *err)

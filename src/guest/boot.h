@@ -16,9 +16,9 @@ struct ports {
 int boot_machine(struct ports *ports, struct error *err);
 
 /*
- * Tells the host that the machine is ready, and the first time the host saves it. Returns 0 when a
- * sandbox's first message is there to be read, or 1 if the machine is to wait in the pool and may
- * rehearse. Then the host shares its system directories until the next call.
+ * Tells the host that the machine is ready, and may be saved. Returns 0 when a
+ * sandbox's first message is there to be read, or 1 if the machine is to rehearse.
+ * Then the host shares its system directories until the next call.
  */
 int boot_await(const struct ports *ports, struct error *err);
 

@@ -2,6 +2,9 @@
  * An emulator translates code on first use and forgets it in a save, which makes a first command
  * several times slower than a second. So a machine that is to wait in the pool first goes through a
  * sandbox's whole life, by the agent's own code, while its first process plays the bridge.
+ *
+ * A translation lasts only as long as the page that it was made from. So the share stays mounted,
+ * and the sandbox's own takes it over with the pages of the loader and the C library.
  */
 #include <sched.h>
 #include <signal.h>
@@ -16,7 +19,7 @@
 
 #define NOBODY 65534
 #define COMMAND_ID 1
-#define SCRIPT "echo / | ls -l /etc/passwd / >/tmp/rehearsal; exec cat /tmp/rehearsal"
+#define SCRIPT "echo rehearsal | cat >file; exec cat file"
 
 static void greet(struct tunnel *tunnel)
 {
@@ -49,7 +52,7 @@ static void spawn(struct tunnel *tunnel)
     message_put_number(&message, tunnel_new_id(tunnel));
     message_put_number(&message, tunnel_new_id(tunnel));
     strv_add_words(&request.argv, WORDS("sh", "-c", SCRIPT));
-    strv_add(&request.env, SYSTEM_PATH_VARIABLE);
+    strv_add_words(&request.env, WORDS(SYSTEM_PATH_VARIABLE, "LANG=C.UTF-8"));
     request.dir = text_copy("/tmp");
     spawn_request_encode(&request, &message);
     tunnel_send(tunnel, &message);
@@ -75,17 +78,14 @@ static void answer(struct tunnel *tunnel, struct message *message)
         allow(tunnel, message);
     else if (message->type == MSG_EXITED || message->type == MSG_FAILED)
         tunnel_send_number(tunnel, MSG_CLEAR, 0, 0);
-    else if (message->type == MSG_CLEARED)
-        tunnel_send_number(tunnel, MSG_PARK, 0, 0);
 }
 
-/* Returns once the other end is parked, so that no request for a file is on its way. */
 static int play_bridge(int line, struct error *err)
 {
     AUTO(tunnel_free) struct tunnel tunnel = {line, line, .is_host = true};
     AUTO_MESSAGE message = {0};
 
-    for (greet(&tunnel); message.type != MSG_PARK; answer(&tunnel, &message)) {
+    for (greet(&tunnel); message.type != MSG_CLEARED; answer(&tunnel, &message)) {
         TRY(tunnel_flush(&tunnel, err));
         if (message_receive(line, &message, err) <= 0)
             return FAIL(err, "it has ended");
@@ -107,8 +107,9 @@ _Noreturn static void play_agent(struct agent *agent, agent_part *converse, int 
 int rehearsal_run(struct agent *agent, agent_part *converse, struct error *err)
 {
     int ends[2];
-    pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
 
+    TRY(tree_mount(agent, err));
+    pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
     if (pid < 0)
         return FAIL_ERRNO(err, "cannot rehearse");
     if (pid == 0)
@@ -120,5 +121,6 @@ int rehearsal_run(struct agent *agent, agent_part *converse, struct error *err)
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
+    boot_park_share(true);
     return 0;
 }

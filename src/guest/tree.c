@@ -12,11 +12,23 @@
 #define SHARE "/share"
 #define SOCKET_MOULD "/dev/socket"
 
+int tree_mount(struct agent *agent, struct error *err)
+{
+    if (agent->has_share) {
+        boot_park_share(false);
+        return 0;
+    }
+    if (mkdir(SHARE, 0755) < 0)
+        return FAIL_ERRNO(err, "cannot make " SHARE);
+    agent->has_share = true;
+    return boot_mount_share(&agent->ports, SHARE, err);
+}
+
 static int switch_root(const struct agent *agent, struct error *err)
 {
-    if (mkdir(SHARE, 0755) < 0 && errno != EEXIST)
-        return FAIL_ERRNO(err, "cannot make " SHARE);
-    TRY(boot_mount_share(&agent->ports, SHARE, err));
+    /* An image's file may have the name, size and time of one of the host's that was rehearsed. */
+    if (agent->setup.image && file_set(AT_FDCWD, "/proc/sys/vm/drop_caches", "3") < 0)
+        return FAIL_ERRNO(err, "cannot forget the host's files");
     /* An initramfs cannot be pivoted away from. */
     if (chdir(SHARE) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         return FAIL_ERRNO(err, "cannot enter the sandbox's files");

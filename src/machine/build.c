@@ -74,10 +74,15 @@ static int boot_and_save(const struct cache_entry *entry, const char *partial, i
     TRY(snapshot);
     if (instance_boot(&instance, partial, err) < 0)
         return WRAP(err, "cannot boot Linux %s", entry->kernel.release);
-    TRY(instance_set_running(&instance, false, err));
+    int nodes = create(dir, CACHE_NODES, err);
+    TRY(nodes);
+    /* The C library is then in the snapshot, where all machines share it. */
+    TRY(instance_rehearse(&instance, nodes, err));
     TRY(instance_save(&instance, snapshot, err));
     /* No start can afford to check the memory, so it must not be lost once it has its name. */
-    return fsync(snapshot) < 0 ? FAIL_ERRNO(err, "cannot write the saved machine") : 0;
+    return fsync(snapshot) < 0 || fsync(instance.nodes) < 0
+               ? FAIL_ERRNO(err, "cannot write the saved machine")
+               : 0;
 }
 
 static int build_in_turn(const char *state, struct machine_shape shape, int cache,

@@ -13,7 +13,7 @@
 #include "machine/snapshot.h"
 
 /* To be raised with any change to the machine's devices, or to how its guest is built. */
-#define RECIPE_VERSION "1"
+#define RECIPE_VERSION "2"
 #define HEAD_LEN 4096
 
 /*

@@ -3,6 +3,7 @@
  *
  *   machines/KEY/kernel, initramfs   what was booted
  *   machines/KEY/snapshot            the booted machine, see snapshot.h
+ *   machines/KEY/nodes               what it knows of the share that it rehearsed on
  *   machines/fetched/                what is needed of a kernel package, if berm had to fetch one
  *   machines/partial/                what is being built, under the lock on machines/ itself
  *
@@ -20,6 +21,7 @@
 #define CACHE_KERNEL "kernel"
 #define CACHE_INITRAMFS "initramfs"
 #define CACHE_SNAPSHOT "snapshot"
+#define CACHE_NODES "nodes"
 
 struct cache_entry {
     struct machine_shape shape;

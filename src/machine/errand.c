@@ -70,6 +70,7 @@ int errand_await(int channel, struct machine *machine, struct error *err)
     machine->tunnel = message_fd(&answer);
     machine->files = message_fd(&answer);
     machine->proc = message_fd(&answer);
+    machine->nodes = message_fd(&answer);
     if (machine->channel >= 0 && machine->tunnel >= 0 && machine->files >= 0 && machine->proc >= 0)
         return 0;
     machine_close(machine);

@@ -1,6 +1,7 @@
 #include "machine/holder.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 
 #include "base/file.h"
 #include "base/path.h"
@@ -81,6 +82,8 @@ static int hand_over(struct instance *instance, int channel, struct error *err)
     message_put_fd(&ready, instance->tunnel);
     message_put_fd(&ready, instance->files);
     message_put_fd(&ready, instance->jail.proc);
+    message_put_fd(&ready, instance->nodes);
+    fd_close(&instance->nodes);
     fd_close(&instance->tunnel);
     fd_close(&instance->files);
     return message_send(channel, &ready, err);
@@ -126,11 +129,15 @@ static int restore_cached(struct instance *instance, const struct cache_entry *e
                           struct error *err)
 {
     AUTO_FREE char *path = path_join(entry->path, CACHE_SNAPSHOT);
+    AUTO_FREE char *nodes = path_join(entry->path, CACHE_NODES);
     AUTO_FD snapshot = open(path, O_RDONLY | O_CLOEXEC);
 
     if (snapshot < 0)
         return FAIL_ERRNO(err, "cannot open %s", path);
-    if (instance_restore(instance, snapshot, err) == 0)
+    instance->nodes = open(nodes, O_RDONLY | O_CLOEXEC);
+    if (instance->nodes < 0)
+        error_set(err, errno, "cannot open %s", nodes);
+    else if (instance_restore(instance, snapshot, err) == 0)
         return 0;
     error_wrap(err, "cannot start a virtual machine");
     return HINT(err, "to have it prepared anew, remove %s", entry->path);
@@ -201,7 +208,7 @@ int holder_be_spare(struct holder *holder, struct error *err)
     TRY(lifeline_hold(place.removed, EPOLLIN, err));
     poll(NULL, 0, SPARE_DELAY_MS);
     TRY(restore_cached(&instance, &entry, err));
-    TRY(instance_rehearse(&instance, err));
+    TRY(instance_rehearse(&instance, memfd_create("nodes", MFD_CLOEXEC), err));
     if (size > 1)
         add_spare(holder);
     if (pool_listen(&place) < 0)

@@ -45,7 +45,8 @@ struct instance instance_new(struct machine_shape shape, bool emulated)
                              .jail = JAIL_INIT,
                              .memory = {-1, -1, 0, shape.memory},
                              .tunnel = -1,
-                             .files = -1};
+                             .files = -1,
+                             .nodes = -1};
 }
 
 static int plan_jail(const struct instance *instance, uint64_t tmp_size, struct jail_plan *plan,
@@ -215,11 +216,26 @@ int instance_restore(struct instance *instance, int snapshot, struct error *err)
     return load(instance, &header, &devices, err) < 0 ? instance_fail(instance, err) : 0;
 }
 
-int instance_rehearse(struct instance *instance, struct error *err)
+static int rehearse(struct instance *instance, struct share *share, struct error *err)
 {
+    share_make_fleeting(share);
+    if (instance->nodes >= 0)
+        TRY(share_load(share, instance->nodes, err));
     TRY(instance_set_running(instance, true, err));
-    TRY(readiness_rehearse(instance->files, instance->jail.root, err));
+    TRY(readiness_rehearse(instance->files, share, err));
     return instance_set_running(instance, false, err);
+}
+
+int instance_rehearse(struct instance *instance, int nodes, struct error *err)
+{
+    struct share *share = share_open(fd_copy(instance->jail.root), false);
+    int result = rehearse(instance, share, err) < 0 ? instance_fail(instance, err)
+                                                    : share_save(share, nodes, err);
+
+    share_close(share);
+    fd_close(&instance->nodes);
+    instance->nodes = nodes;
+    return result;
 }
 
 int instance_set_running(struct instance *instance, bool running, struct error *err)
@@ -273,4 +289,5 @@ void instance_end(struct instance *instance)
     fd_close(&instance->memory.source);
     fd_close(&instance->tunnel);
     fd_close(&instance->files);
+    fd_close(&instance->nodes);
 }

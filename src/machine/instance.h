@@ -15,6 +15,7 @@ struct instance {
     struct guest_memory memory;
     struct buf devices; /* if saved since it last ran, as a monitor does that only once */
     int tunnel, files;
+    int nodes; /* as in struct machine */
 };
 
 #define AUTO_INSTANCE AUTO(instance_end) struct instance
@@ -29,9 +30,9 @@ int instance_restore(struct instance *instance, int snapshot, struct error *err)
 
 /*
  * Lets a machine that no sandbox has had yet practise for its first command, and stops it again.
- * For that, the guest sees what the monitor does.
+ * For that, the guest sees what the monitor does. Takes `nodes`, an empty file for the new ones.
  */
-int instance_rehearse(struct instance *instance, struct error *err);
+int instance_rehearse(struct instance *instance, int nodes, struct error *err);
 
 int instance_set_running(struct instance *instance, bool running, struct error *err);
 

@@ -113,6 +113,7 @@ void machine_close(struct machine *machine)
     fd_close(&machine->tunnel);
     fd_close(&machine->files);
     fd_close(&machine->proc);
+    fd_close(&machine->nodes);
 }
 
 void machine_collect(const char *state, bool all)

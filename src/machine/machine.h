@@ -31,12 +31,13 @@ struct machine {
     int channel; /* to berm-machine, which takes MSG_HALT and MSG_SAVE */
     int tunnel;  /* the host's ends of the ports, as stream sockets that block */
     int files;
-    int proc; /* the /proc of the monitor's jail */
+    int proc;  /* the /proc of the monitor's jail */
+    int nodes; /* for share_load, if it has the share mounted from a rehearsal; or -1 */
 };
 
 #define MACHINE_INIT                                                                               \
     {                                                                                              \
-        -1, -1, -1, -1                                                                             \
+        -1, -1, -1, -1, -1                                                                         \
     }
 
 /* Whether a machine can run here. `*found` says with what. It starts no program. */

@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "base/units.h"
-#include "share/share.h"
 #include "wire/machine.h"
 
 #define PATIENCE_SECONDS 120
@@ -57,13 +56,10 @@ int readiness_await(int files, struct error *err)
     return answer_until_ready(files, NULL, clock_steady() + PATIENCE_SECONDS * NS_PER_SECOND, err);
 }
 
-int readiness_rehearse(int files, int top, struct error *err)
+int readiness_rehearse(int files, struct share *share, struct error *err)
 {
     int64_t deadline = clock_steady() + PATIENCE_SECONDS * NS_PER_SECOND;
 
     TRY(transfer(files, POLLOUT, &(char){MACHINE_REHEARSE}, 1, deadline, err));
-    struct share *share = share_open(fd_copy(top), false);
-    int result = answer_until_ready(files, share, deadline, err);
-    share_close(share);
-    return result;
+    return answer_until_ready(files, share, deadline, err);
 }

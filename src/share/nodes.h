@@ -42,7 +42,8 @@ struct node {
     uint32_t memory_size; /* what it counts against REMNANT_BYTES_MAX */
     bool in_memory;       /* the remnant is a copy */
     bool read_only, on_overlay;
-    bool linked; /* by the guest, so that an overlay has it in its upper layer */
+    bool fleeting; /* as the share is */
+    bool linked;   /* by the guest, so that an overlay has it in its upper layer */
 };
 
 struct name {

@@ -46,7 +46,7 @@ struct share {
     pthread_mutex_t lock;
     int top;
     uint64_t top_mount;
-    bool chowns;
+    bool chowns, fleeting;
     size_t remnants_max;
     struct nodes nodes;
     struct {

@@ -258,6 +258,11 @@ struct share *share_open(int top, bool chowns)
     return share;
 }
 
+void share_make_fleeting(struct share *share)
+{
+    share->fleeting = true;
+}
+
 void share_refresh(struct share *share)
 {
     pthread_mutex_lock(&share->lock);

@@ -19,6 +19,13 @@ struct share;
 struct share *share_open(int top, bool chowns);
 void share_close(struct share *share);
 
+/*
+ * For a new share whose guest will go on over another tree: it is told to rely on no name and no
+ * attribute. So it asks the next share about each, and keeps a file's pages only if that shows the
+ * same size and time.
+ */
+void share_make_fleeting(struct share *share);
+
 /* Answers one whole request, whatever its bytes. `reply` stays empty where FUSE expects none. */
 void share_answer(struct share *share, const void *request, size_t len, struct buf *reply);
 

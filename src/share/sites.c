@@ -161,6 +161,7 @@ static void note_file(struct share *share, struct node *node, const struct site 
 {
     struct nodes *nodes = &share->nodes;
 
+    node->fleeting = share->fleeting;
     if (!was_seen(node) || node->mount != site->st.stx_mnt_id)
         note_mount(node, site);
     if (was_seen(node) && is_as_seen(node, site))
@@ -305,7 +306,7 @@ struct node *site_enter(struct share *share, struct node *parent, const char *te
 
 uint64_t site_seconds(const struct node *node)
 {
-    return node->read_only ? READ_ONLY_SECONDS : WRITABLE_SECONDS;
+    return node->fleeting ? 0 : node->read_only ? READ_ONLY_SECONDS : WRITABLE_SECONDS;
 }
 
 struct fuse_attr site_attr(const struct node *node, const struct site *site)

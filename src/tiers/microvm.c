@@ -8,7 +8,8 @@
 #include "machine/machine.h"
 #include "tiers/guest.h"
 
-/* A guest pays for memory that it never uses, so the dev profile's share of the host is too much. */
+/* A guest pays for memory that it never uses, so the dev profile's share of the host is too much.
+ */
 #define USUAL_MEMORY (1900 * MIB)
 #define USUAL_CPUS 4
 
@@ -99,12 +100,12 @@ static int start(const struct tier_launch *launch, const struct jail_cgroup *cgr
     setup.monitor = fd_take(&machine.channel);
     setup.tunnel = fd_take(&machine.tunnel);
     setup.files = fd_take(&machine.files);
+    setup.nodes = fd_take(&machine.nodes);
     jail->beside = fd_take(&machine.proc);
     return guest_start(&setup, jail, err);
 }
 
 const struct tier microvm_tier = {
-    TIER_KIND_GUEST,          .probe = probe,     .objection = objection,
-    .host_limit = host_limit, .prepare = prepare, .describe = describe,
-    .start = start,
+    TIER_KIND_GUEST,    .probe = probe,       .objection = objection, .host_limit = host_limit,
+    .prepare = prepare, .describe = describe, .start = start,
 };

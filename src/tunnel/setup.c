@@ -7,10 +7,10 @@
 
 void guest_setup_encode(const struct guest_setup *setup, struct message *message)
 {
-    const uint64_t numbers[] = {setup->uid,         setup->gid, setup->umask,         setup->image,
-                                setup->many_ids,    setup->nesting,      setup->trap_renames,
-                                setup->observation, setup->memory,       setup->tasks,
-                                setup->cpus,        setup->scratch.count};
+    const uint64_t numbers[] = {setup->uid,          setup->gid,         setup->umask,
+                                setup->image,        setup->many_ids,    setup->nesting,
+                                setup->trap_renames, setup->observation, setup->memory,
+                                setup->tasks,        setup->cpus,        setup->scratch.count};
 
     for (size_t i = 0; i < COUNT(numbers); i++)
         message_put_number(message, numbers[i]);
@@ -71,6 +71,7 @@ void bridge_setup_encode(const struct bridge_setup *setup, struct message *messa
     message_put_fd(message, setup->monitor);
     message_put_fd(message, setup->tunnel);
     message_put_fd(message, setup->files);
+    message_put_fd(message, setup->nodes);
 }
 
 void bridge_setup_decode(struct message *message, struct bridge_setup *setup)
@@ -84,6 +85,7 @@ void bridge_setup_decode(struct message *message, struct bridge_setup *setup)
     setup->monitor = message_fd(message);
     setup->tunnel = message_fd(message);
     setup->files = message_fd(message);
+    setup->nodes = message_fd(message);
 }
 
 void bridge_setup_free(struct bridge_setup *setup)
@@ -95,4 +97,5 @@ void bridge_setup_free(struct bridge_setup *setup)
     fd_close(&setup->monitor);
     fd_close(&setup->tunnel);
     fd_close(&setup->files);
+    fd_close(&setup->nodes);
 }

@@ -51,12 +51,12 @@ struct bridge_setup {
     bool has_ranges; /* subordinate ids */
 
     /* For a machine, as in struct machine. */
-    int monitor, tunnel, files;
+    int monitor, tunnel, files, nodes;
 };
 
 #define BRIDGE_SETUP_INIT                                                                          \
     {                                                                                              \
-        .monitor = -1, .tunnel = -1, .files = -1                                                   \
+        .monitor = -1, .tunnel = -1, .files = -1, .nodes = -1                                      \
     }
 
 void guest_setup_encode(const struct guest_setup *setup, struct message *message);
