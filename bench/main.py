@@ -16,11 +16,13 @@ import processes
 import review
 import scripts
 import start
+import tiers
 import workspaces
 
 TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
-          "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure}
+          "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
+          "tiers": tiers.measure}
 
 
 def main(topics: list[str]) -> int:

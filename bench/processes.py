@@ -140,6 +140,19 @@ class Process:
     def has_ended(self) -> bool:
         return bool(select.select([self.pidfd], [], [], 0)[0])
 
+    def await_output(self, text: bytes) -> float:
+        """Returns how long after its start it had printed that, which `finish` then leaves out."""
+        output = b""
+        while text not in output:
+            ready = select.select([self.pidfd, self.pipe], [], [], TIME_LIMIT)[0]
+            if self.pipe not in ready or not (chunk := os.read(self.pipe, 1 << 16)):
+                kill_descendants()
+                self.finish(check=False)
+                said = " ".join(output.decode(errors="replace").split())
+                raise Failure(f"{self.name} did not print {text.decode()}: {said[-300:]}")
+            output += chunk
+        return time.perf_counter() - self.started
+
     def finish(self, check: bool = True, settles: bool = True) -> Result:
         """Stops the clock when the command itself exits, as a shell would, and then settles."""
         output = bytearray()
