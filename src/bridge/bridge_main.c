@@ -59,6 +59,14 @@ static int hear_supervisor(struct bridge *bridge, struct error *err)
     return relay_from_supervisor(bridge, &message, err);
 }
 
+/* The tunnel closes a moment before the runtime can say why. */
+static int explain_end(struct bridge *bridge, struct error *err)
+{
+    if (poll(&(struct pollfd){bridge->ended, POLLIN, 0}, 1, 500) > 0)
+        bridge->runtime->check(bridge, err);
+    return -1;
+}
+
 static int take_turn(struct bridge *bridge, struct pollfds *list, struct error *err)
 {
     struct outbox *outbox = &bridge->to_supervisor;
@@ -75,7 +83,8 @@ static int take_turn(struct bridge *bridge, struct pollfds *list, struct error *
         return errno == EINTR ? 0 : FAIL_ERRNO(err, "its bridge cannot wait");
     const struct pollfd *watched = list->items;
 
-    TRY(tunnel_work(&bridge->tunnel, watched + streams, err));
+    if (tunnel_work(&bridge->tunnel, watched + streams, err) < 0)
+        return explain_end(bridge, err);
     network_work(bridge, watched + network);
     TRY(hear_guest(bridge, err));
     if (watched[ended].revents)

@@ -38,7 +38,7 @@ static int start(struct bridge *bridge, struct error *err)
     if (errno)
         return FAIL_ERRNO(err, "cannot serve its files");
     bridge->tunnel.in = bridge->tunnel.out = setup->tunnel;
-    bridge->ended = -1;
+    bridge->ended = setup->monitor;
     return 0;
 }
 
@@ -84,6 +84,17 @@ static void refresh(struct bridge *bridge)
     share_refresh(files.share);
 }
 
+/* Unasked, the monitor says only why the machine has ended. */
+static int check(struct bridge *bridge, struct error *err)
+{
+    AUTO_MESSAGE last = {0};
+
+    if (message_receive(bridge->setup.monitor, &last, err) <= 0 || last.type != MSG_FAILED)
+        return FAIL(err, "it has ended");
+    message_error(&last, err);
+    return -1;
+}
+
 static void end(struct bridge *bridge)
 {
     fd_close(&bridge->setup.monitor);
@@ -91,5 +102,4 @@ static void end(struct bridge *bridge)
     pthread_join(files.thread, NULL);
 }
 
-/* Its end shows on the tunnel. */
-const struct runtime hosted_runtime = {start, halt, save, refresh, NULL, end};
+const struct runtime hosted_runtime = {start, halt, save, refresh, check, end};
