@@ -58,6 +58,20 @@ bool ids_find_ranges(struct id_map *map)
     return map->first_uid != 0;
 }
 
+bool ids_are_in_reach(const struct id_map *map)
+{
+    AUTO_BUF text = {0};
+    AUTO_STRV fields = {0};
+
+    file_read(AT_FDCWD, "/proc/self/uid_map", 64 * KIB, &text);
+    strv_split(&fields, buf_text(&text), " \n");
+    for (size_t i = 0; i + 2 < fields.count; i += 3)
+        if (map->first_uid - strtoull(fields.items[i], NULL, 10) <
+            strtoull(fields.items[i + 2], NULL, 10))
+            return true;
+    return false;
+}
+
 static void add_extent(struct buf *lines, uint32_t inside, uint32_t outside, uint32_t count)
 {
     if (count > 0)

@@ -20,6 +20,9 @@ struct id_map {
 /* Fills in the ranges, if the user has them and the programs that map them are installed. */
 bool ids_find_ranges(struct id_map *map);
 
+/* Whether the caller's own user namespace has those ranges to hand on. */
+bool ids_are_in_reach(const struct id_map *map);
+
 /* Gives the map to a process that has just entered a user namespace, and denies it setgroups. */
 int ids_map_process(pid_t pid, const struct id_map *map, struct error *err);
 

@@ -110,8 +110,11 @@ static void plan_for_runsc(const struct runsc *runsc, struct jail_plan *around)
             jail_plan_mount(around, MOUNT_DEVICE, mount->target, mount->source);
     if (around->mapped)
         return;
-    around->ids = (struct id_map){around->uid, around->gid};
-    around->mapped = ids_find_ranges(&around->ids);
+    /* A check or a sync starts from a namespace with one id, and has no processes to keep. */
+    struct id_map ids = {around->uid, around->gid};
+    around->mapped = ids_find_ranges(&ids) && ids_are_in_reach(&ids);
+    if (around->mapped)
+        around->ids = ids;
 }
 
 static int start(const struct tier_launch *launch, const struct jail_cgroup *cgroup,

@@ -67,3 +67,5 @@ def test_memory_that_no_longer_fits_is_left_out_and_the_files_stay(world):
     world.write({".config/berm/policy.yaml": "audit: {level: files}\n"}, under=world.home)
     said = world.berm("exec", "twin", "--", "sh", "-ec", "test -e kept; test ! -e /tmp/note").stderr
     assert "without the processes of its snapshot" in said
+    if world.tier == "gvisor":
+        world.berm("compare", "twin", "--check", "test -e kept")
