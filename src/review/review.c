@@ -71,10 +71,12 @@ int review_load_policy(const struct sandbox *sandbox, struct project *project, s
     project->workspace = text_copy(sandbox->workspace);
     /* That it has run shows that the user accepted its tier and the host's way with limits. */
     if (sandbox->strict) {
+        const char *tier = sandbox->tier ? sandbox->tier : "process";
+
         TRY(policy_layer_add(&flags, KEY_PROFILE, "strict", sandbox->name, &places, err));
-        TRY(policy_layer_add(&flags, KEY_TIER,
-                             tier_names_guest(sandbox->tier) ? sandbox->tier : "process",
-                             sandbox->name, &places, err));
+        /* Accepting a language runtime says nothing about commands. */
+        if (tier_names_guest(tier) || text_equal(tier, "process"))
+            TRY(policy_layer_add(&flags, KEY_TIER, tier, sandbox->name, &places, err));
         TRY(policy_layer_add(&flags, KEY_ENFORCE, "best-effort", sandbox->name, &places, err));
     }
     return project_load_policy(project, sandbox->state, NULL, &flags, err);

@@ -259,7 +259,10 @@ static int connect_to_sandbox(struct syncer *syncer, struct error *err)
     if (!syncer->review->running) {
         TRY(review_load_policy(sandbox, &syncer->project, err));
         return launch_start(
-            &(struct launch){.sandbox = sandbox, .project = &syncer->project, .keep_base = true},
+            &(struct launch){.sandbox = sandbox,
+                             .project = &syncer->project,
+                             .keep_base = true,
+                             .runs_git = syncer->head_moved || syncer->nested_moved},
             &syncer->session, err);
     }
     TRY(syncer->session.control = control_connect(sandbox, err));

@@ -287,9 +287,8 @@ static int start(struct launcher *launcher, struct session *session, struct erro
     const struct launch *launch = launcher->launch;
     struct sandbox *sandbox = launcher->sandbox;
 
-    /* berm's own work needs the host's git, and not a guest's or an image's. */
     launcher->task.tier = &process_tier;
-    if (!launch->keep_base)
+    if (!launch->keep_base || (launch->runs_git && tier_names_guest(sandbox->tier)))
         TRY(tier_select(sandbox->state->path, &launch->project->policy, sandbox->tier,
                         &launcher->task.tier, err));
     launcher->task.terms = (struct tier_launch){&launch->project->policy, &launcher->layout.plan,
@@ -298,6 +297,7 @@ static int start(struct launcher *launcher, struct session *session, struct erro
     TRY(take_locks(sandbox, err));
     TRY(look_at_workspace(launcher, err));
     TRY(make_dirs(launcher, err));
+    /* berm's own work needs the host's git, and not an image's. */
     if (!launch->keep_base) {
         TRY(outfit_choose(sandbox, &launch->project->policy, launch->fresh, err));
         if (sandbox->image)

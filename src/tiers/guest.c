@@ -79,7 +79,8 @@ int guest_plan_jail(const struct tier_launch *launch, struct jail_plan *around, 
                                  .max_tasks = plan->max_tasks};
     jail_plan_mount(around, MOUNT_PROC, "/proc", NULL);
     jail_plan_mount(around, MOUNT_DEVICE, "/dev/null", NULL);
-    jail_plan_mount(around, MOUNT_OWN, BRIDGE_SAVING, launch->saving);
+    if (launch->saving)
+        jail_plan_mount(around, MOUNT_OWN, BRIDGE_SAVING, launch->saving);
     if (launch->saved)
         jail_plan_mount(around, MOUNT_READ, BRIDGE_SAVED, launch->saved);
     return process_find_helper("berm-bridge", &around->init, err);

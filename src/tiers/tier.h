@@ -19,7 +19,7 @@ struct tier_launch {
     struct jail_plan *plan;
     const char *state;     /* the state directory */
     const char *workspace; /* inside as on the host */
-    char *saving;          /* a directory for a guest to be saved in */
+    char *saving;          /* a directory for a guest to be saved in, or NULL */
     char *saved;           /* one that it was saved in, to go on from; or NULL */
     struct script *script; /* for a TIER_KIND_SCRIPT; see script.h */
 };
