@@ -37,6 +37,12 @@ static void await_answer(struct bridge *bridge)
     bridge->answer_due = clock_steady() + PATIENCE;
 }
 
+/* A machine's clock stands while it is halted or saved, so a ping also tells the time. */
+static void ping(struct bridge *bridge)
+{
+    tunnel_send_number(&bridge->tunnel, MSG_PING, 0, (uint64_t)clock_wall());
+}
+
 void relay_greet(struct bridge *bridge)
 {
     AUTO_MESSAGE hello = {.type = MSG_HELLO};
@@ -71,7 +77,7 @@ int relay_keep_time(struct bridge *bridge, int64_t now, struct error *err)
     if (now >= bridge->answer_due)
         return FAIL(err, "it has not answered for %d seconds", (int)(PATIENCE / NS_PER_SECOND));
     if (now >= bridge->ping_due) {
-        tunnel_send_number(&bridge->tunnel, MSG_PING, 0, 0);
+        ping(bridge);
         await_answer(bridge);
     }
     return 0;
@@ -117,6 +123,8 @@ static int halt(struct bridge *bridge, bool halted, struct error *err)
 {
     if (halted != bridge->halted)
         TRY(bridge->runtime->halt(bridge, halted, err));
+    if (bridge->halted && !halted && bridge->runtime == &hosted_runtime)
+        ping(bridge);
     bridge->halted = halted;
     if (bridge->answer_due != INT64_MAX)
         await_answer(bridge);
@@ -153,7 +161,7 @@ static void finish_saving(struct bridge *bridge)
     tunnel->outgoing = (struct buf){0};
     tunnel_mute(tunnel, false);
     tunnel_send_number(tunnel, MSG_UNPARK, 0, 0);
-    tunnel_send_number(tunnel, MSG_PING, 0, 0);
+    ping(bridge);
     buf_add(&tunnel->outgoing, later.data, later.len);
 }
 

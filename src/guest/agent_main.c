@@ -54,6 +54,16 @@ static int take_hello(struct agent *agent, struct message *hello, struct error *
     return 0;
 }
 
+/* A ping may have been long on its way, so it never turns the clock back. */
+static void take_ping(struct agent *agent, struct message *ping)
+{
+    int64_t now = (int64_t)message_number(ping);
+
+    if (agent->is_machine && now > clock_wall())
+        clock_settime(CLOCK_REALTIME, &(struct timespec){now / NS_PER_SECOND, now % NS_PER_SECOND});
+    tunnel_send(&agent->tunnel, ping);
+}
+
 /* Returns the command's end of a new pipe. */
 static int open_stream(struct agent *agent, uint32_t id, uint32_t command, bool is_input)
 {
@@ -144,7 +154,7 @@ static int obey(struct agent *agent, struct message *message, struct error *err)
         tunnel_mute(&agent->tunnel, false);
         return 0;
     case MSG_PING:
-        tunnel_send(&agent->tunnel, message);
+        take_ping(agent, message);
         return 0;
     case MSG_REFRESH:
         drop_caches(agent);
