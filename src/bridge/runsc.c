@@ -15,6 +15,7 @@
 #define BUNDLE "/tmp/bundle"
 #define CONTAINER "sandbox"
 #define NOBODY 65534
+#define COMPLAINTS_MAX (64 * KIB)
 
 /* A bridge has one guest. */
 static struct {
@@ -98,11 +99,12 @@ static pid_t run(const struct bridge *bridge, const char *const *words, bool is_
 
 static int complain(const char *what, struct error *err)
 {
-    char text[4096] = "";
+    char text[COMPLAINTS_MAX + 1] = "";
     ssize_t got = read(runsc.complaints, text, sizeof(text) - 1);
     char *line = text_trim(text);
 
-    line[strcspn(line, "\n")] = '\0';
+    /* What it cannot save, it dumps at length, between braces. */
+    line[strcspn(line, "\n{")] = '\0';
     return got > 0 ? FAIL(err, "%s: %.600s", what, line) : FAIL(err, "%s", what);
 }
 
@@ -123,7 +125,7 @@ static int make_pipes(struct bridge *bridge)
         int ends[2];
 
         TRY(pipe2(ends, O_CLOEXEC));
-        fcntl(ends[0], F_SETPIPE_SZ, fd == STDERR_FILENO ? 64 * KIB : 256 * KIB);
+        fcntl(ends[0], F_SETPIPE_SZ, fd == STDERR_FILENO ? COMPLAINTS_MAX : 256 * KIB);
         runsc.stdio[fd] = ends[fd != STDIN_FILENO];
         *ours[fd] = ends[fd == STDIN_FILENO];
     }
@@ -167,7 +169,7 @@ static int save(struct bridge *bridge, struct error *err)
     pid_t pid = run(bridge, WORDS("checkpoint", "--image-path", BRIDGE_SAVING, CONTAINER), false);
 
     if (pid < 0 || process_wait(pid) != 0)
-        return complain("runsc could not checkpoint it", err);
+        return complain("gVisor could not save them, which ends them", err);
     process_wait(runsc.pid);
     return launch(bridge, BRIDGE_SAVING, err);
 }

@@ -117,7 +117,8 @@ int snapshot_take(struct sandbox *sandbox, const char *label, struct error *err)
     if ((dir < 0 ? FAIL_ERRNO(err, "cannot write in %s", sandbox->path)
                  : take(sandbox, dir, label, err)) < 0) {
         layers_collect_if_free(sandbox->state);
-        return WRAP(err, "no snapshot was taken, and %s is as it was", sandbox->name);
+        return WRAP(err, "no snapshot was taken, and the files of %s are as they were",
+                    sandbox->name);
     }
     drop_oldest_automatic(sandbox, number_in(label, SNAPSHOTS_AUTOMATIC));
     return 0;

@@ -94,6 +94,6 @@ def test_a_full_disk_gives_an_error_and_loses_nothing(world):
     done = world.execute(["unshare", "-Ucm", "--keep-caps", "sh", "-ec", script],
                          env={"BERM": BERM, "BERM_HOME": str(world.top / "small")})
     assert done.stderr.count("No space left on device") == 2
-    assert "box is as it was" in done.stderr
+    assert "the files of box are as they were" in done.stderr
     first, *others = done.stdout.splitlines()
     assert others == [first] * 2
