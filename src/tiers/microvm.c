@@ -13,6 +13,10 @@
 #define USUAL_MEMORY (1900 * MIB)
 #define USUAL_CPUS 4
 
+/* The guest has its own /tmp and the like. The share's hold mount points, and no limit counts them.
+ */
+#define SHARED_SCRATCH (16 * MIB)
+
 static uint64_t memory_of(const struct policy *policy)
 {
     uint64_t limit = policy_number(policy, KEY_MEMORY);
@@ -95,6 +99,9 @@ static int start(const struct tier_launch *launch, const struct jail_cgroup *cgr
     around.capabilities |= 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER |
                            (around.mapped ? 1U << CAP_CHOWN | 1U << CAP_FSETID : 0);
     set_up(launch, &setup);
+    FOR_EACH (mount, &launch->plan->mounts)
+        if (mount->kind == MOUNT_TMP)
+            mount->size = LESSER(mount->size, SHARED_SCRATCH);
     TRY(guest_make_jail(&around, cgroup, jail, err));
     TRY(machine_start(launch->state, shape_of(launch->policy), saved, &machine, err));
     setup.monitor = fd_take(&machine.channel);
