@@ -104,6 +104,9 @@ int control_await(int channel, enum message_type wanted, int seconds, struct mes
             message_error(message, &notice);
             say_error(&notice);
         }
+        /* Other messages, which a guest can send without end, gain it no time. */
+        if (seconds > 0 && left == 0)
+            return FAIL(err, "no answer came within %d seconds", seconds);
     }
 }
 

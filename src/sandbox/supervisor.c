@@ -25,6 +25,9 @@
 /* How much of a discarded sandbox is removed before its owner hears that it has ended. */
 #define PROMPT_REMOVAL 64
 
+/* For init's next step in moving a directory, and for all of a guest's, which go unseen. */
+#define HOIST_PATIENCE (5 * NS_PER_SECOND)
+
 #define HOME_PATHS_RECORDED 100
 
 static uint64_t capture_base(void *context)
@@ -109,6 +112,9 @@ static void follow_watchdog(struct supervisor *supervisor, int64_t now)
         if (supervisor->chores[CHORE_DISK].pid == 0)
             finish_chore(supervisor, CHORE_DISK);
     }
+    /* Its clock is set before its processes go on. */
+    if (!stop)
+        halt_guest(supervisor, false);
     if (freeze != supervisor->frozen)
         supervisor_tell_init(supervisor, freeze ? MSG_FREEZE : MSG_THAW, 0);
     supervisor->frozen = freeze;
@@ -132,7 +138,7 @@ static int keep_time(struct supervisor *supervisor)
     if (now >= supervisor->watchdog.next_look) {
         watchdog_look(&supervisor->watchdog, &supervisor->jail, false);
         /* A process may have started since, or have had a timer wake it. */
-        if (supervisor->frozen && !supervisor->halted &&
+        if (supervisor->frozen && !supervisor_has_guest(supervisor) &&
             (supervisor->watchdog.throttled || supervisor->paused))
             supervisor_tell_init(supervisor, MSG_SIGNAL_ALL, SIGSTOP);
     }
@@ -211,12 +217,13 @@ static void clear_jail(struct supervisor *supervisor)
     if (supervisor->emptied && supervisor->renames.count == 0)
         return;
     /* A directory that is half moved must be put together again first. */
+    int64_t due = supervisor_has_guest(supervisor) ? clock_steady() + HOIST_PATIENCE : INT64_MAX;
     while (supervisor->renames.count > 0 && !supervisor->init_lost &&
-           supervisor->watchdog.status == 0) {
+           supervisor->watchdog.status == 0 && clock_steady() < due) {
         struct pollfd watched[] = {{supervisor->jail.channel, POLLIN, 0},
                                    {supervisor->jail.listener, POLLIN, 0}};
 
-        if (poll(watched, COUNT(watched), 5000) <= 0)
+        if (poll(watched, COUNT(watched), HOIST_PATIENCE / NS_PER_MS) <= 0)
             break;
         while (supervisor->renames.count > 1)
             strv_free(&supervisor->renames.items[--supervisor->renames.count].dirs);

@@ -121,11 +121,14 @@ void watchdog_start(struct watchdog *watchdog)
 
 void watchdog_sleep(struct watchdog *watchdog)
 {
-    watchdog->next_look = watchdog->status ? INT64_MAX : deadline(watchdog);
+    watchdog->dozing = watchdog->tier->kind == TIER_KIND_GUEST;
+    if (!watchdog->dozing)
+        watchdog->next_look = watchdog->status ? INT64_MAX : deadline(watchdog);
 }
 
 void watchdog_wake(struct watchdog *watchdog)
 {
+    watchdog->dozing = false;
     watchdog->next_look = LESSER(watchdog->next_look, clock_steady() + interval(watchdog));
 }
 
@@ -238,7 +241,8 @@ void watchdog_look(struct watchdog *watchdog, const struct jail *jail, bool last
     }
     /* Looking must stay a small share of the machine, however many processes there are. */
     int64_t after = clock_steady();
-    int64_t pause = GREATER(interval(watchdog), LESSER(10 * (after - now), NS_PER_SECOND));
+    int64_t least = watchdog->dozing ? NS_PER_SECOND : interval(watchdog);
+    int64_t pause = GREATER(least, LESSER(10 * (after - now), NS_PER_SECOND));
     watchdog->next_look = watchdog->status ? INT64_MAX : LESSER(after + pause, deadline(watchdog));
 }
 

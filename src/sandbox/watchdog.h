@@ -18,6 +18,7 @@ struct watchdog {
     const struct sandbox *sandbox;
     struct cgroup cgroup;
     int64_t started, next_look;
+    bool dozing; /* over a guest that says it has no process */
     bool reported[KEY_COUNT];
     struct strv notices; /* for the supervisor to pass on and clear */
     int status;          /* not 0 once a limit has ended the sandbox */
@@ -47,7 +48,8 @@ void watchdog_strike(struct watchdog *watchdog, enum key_id id);
 /* What the commands use, for people and detectors. */
 void watchdog_measure(const struct jail *jail, struct usage *usage);
 
-/* While no process is there, only the time limit needs a look. */
+/* While no process is there, only the time limit needs a look. A guest's word for that only
+ * makes the looks rarer. */
 void watchdog_sleep(struct watchdog *watchdog);
 void watchdog_wake(struct watchdog *watchdog);
 
