@@ -1,5 +1,6 @@
 /* Stands in for berm-agent, as a guest whose kernel is broken. The command names what it does. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -34,8 +35,9 @@ static void flood(const struct message *message)
     }
 }
 
-static void misbehave(const char *how, uint32_t id, uint32_t output)
+static void misbehave(const struct spawn_request *request, uint32_t id, uint32_t output)
 {
+    const char *how = request->argv.items[0];
     static char page[4096];
     AUTO_MESSAGE message = {.type = MSG_SIGHTED, .id = id};
 
@@ -55,6 +57,21 @@ static void misbehave(const char *how, uint32_t id, uint32_t output)
     } else if (text_equal(how, "flood")) {
         sighting_encode(&(struct sighting){.kind = TRAP_OPEN, .path = "/etc/passwd"}, &message);
         flood(&message);
+    } else if (text_equal(how, "vacant")) {
+        tunnel_send_number(&tunnel, MSG_EXITED, id, 0);
+        tunnel_send_number(&tunnel, MSG_VACANT, id, 0);
+        flush();
+        sleep(2);
+        for (size_t i = 0; i < 512 * MIB / sizeof(page); i++)
+            memset(memory_zeroed(1, sizeof(page)), 1, sizeof(page));
+    } else if (text_equal(how, "stall")) {
+        struct sighting rename = {.kind = TRAP_RENAME};
+
+        strv_printf(&rename.words, "%s/README.md", request->dir);
+        sighting_encode(&rename, &message);
+        tunnel_send(&tunnel, &message);
+        tunnel_send_number(&tunnel, MSG_EXITED, id, 0);
+        flood(&(struct message){MSG_GIVEN_UP});
     } else if (text_equal(how, "panic")) {
         exit(1);
     }
@@ -79,6 +96,6 @@ int main(int argc, char **argv)
     if (spawn_request_decode(&message, &request, &err) < 0)
         return 1;
     tunnel_send_number(&tunnel, MSG_STARTED, message.id, 0);
-    misbehave(request.argv.items[0], message.id, streams[STDOUT_FILENO]);
+    misbehave(&request, message.id, streams[STDOUT_FILENO]);
     return (int)sleep(60);
 }

@@ -45,10 +45,24 @@ def test_strict_takes_the_strongest_tier_that_is_a_boundary(world):
     assert world.events(kind="start")[0]["tier"] == "gvisor"
 
 
-def test_what_ran_in_a_guest_is_continued_and_checked_in_one(world):
+def test_a_strict_script_is_no_consent_to_a_check_on_the_hosts_kernel(world):
+    world.write({"empty.js": ""})
+    world.run("touch new")
+    world.berm("run", "--continue", "--profile", "strict", "--enforce", "best-effort",
+               "--tier", "js", "empty.js")
+    world.berm("apply", "--check", f"test $(uname -r) != {KERNEL}", env=MACHINE)
+
+
+def test_what_ran_in_a_guest_is_synced_continued_and_checked_in_one(world):
     inside = f"test $(uname -r) != {KERNEL}"
-    world.run("touch new", "--tier", "gvisor")
-    world.run(inside, "--continue")
+    world.write({"verify": "#!/bin/sh\nuname -r > .git/kernel\n"})
+    world.run("""
+        touch new; chmod +x verify; git commit -qm signed --allow-empty
+        git cat-file commit @ | sed '/^committer/a gpgsig -----BEGIN PGP SIGNATURE-----' |
+            git hash-object -w -t commit --stdin | xargs git update-ref HEAD
+        git config log.showSignature true; git config gpg.program ./verify""", "--tier", "gvisor")
+    world.host("git commit -qm meanwhile --allow-empty")
+    world.run(f"{inside}; test $(cat .git/kernel) = $(uname -r)", "--continue")
     world.berm("apply", "--check", inside)
     assert world.exists("new")
 
@@ -88,6 +102,16 @@ def test_emulation_is_called_no_boundary_even_when_quiet(world):
 def test_clones_of_one_snapshot_have_their_own_random_bytes_and_the_right_time(world):
     seen = [world.run("od -An -tx8 -N8 /dev/urandom; date +%s").stdout.split() for _ in range(2)]
     assert seen[0][0] != seen[1][0] and time.time() - 5 < int(seen[1][1]) <= time.time()
+
+
+@in_a_machine
+def test_its_clock_catches_up_after_a_pause(world):
+    world.create()
+    world.berm("pause", "box")
+    time.sleep(1.5)
+    world.berm("resume", "box")
+    before = time.time()
+    assert float(world.exec("date +%s.%N")) > before - 0.5
 
 
 @in_a_machine
@@ -148,6 +172,19 @@ def test_a_guest_that_floods_is_held_to_its_window_and_its_time(world, rogue):
     drain.wait()
     rogue("flood", "--time", "1s", "--name", "flood", status=124)
     assert world.log_file("flood").stat().st_size < 100_000
+
+
+@in_gvisor
+def test_a_guest_cannot_talk_its_way_out_of_a_limit_or_of_its_end(world, rogue):
+    world.execute([world.top / "bin/berm", "create", "box", "--tier", "gvisor", "--memory", "64M"])
+    world.has_lasting = True
+    world.berm("exec", "box", "--", "vacant")
+    began = time.monotonic()
+    rogue("stall")
+    wait_until(lambda: world.states()["box"] != "running", "its end")
+    # After 20 seconds both would end anyway.
+    assert time.monotonic() - began < 15
+    assert "the memory limit of 64M was reached" in world.berm("log", "box").stdout
 
 
 @in_guests
