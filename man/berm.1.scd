@@ -189,7 +189,7 @@ Sends every process SIGTERM, and five seconds later SIGKILL. The files stay.
 Keeps the workspace, the home and an image's root as they are now. *--delete*
 removes that snapshot instead. In the gvisor and microvm tiers it also keeps the
 running processes, which go on at the next *exec* after a *rewind* or a *fork*.
-With *--files-only*, all three leave those out.
+*--files-only* leaves those out.
 
 ## snapshots [name]
 
@@ -198,11 +198,12 @@ Lists them.
 ## rewind name label
 
 Stops the sandbox, takes a snapshot of the present, and goes back to _label_.
+*--files-only* leaves out the processes that this has.
 
 ## fork name new
 
 Makes a new sandbox with the files and flags of another, or with *--at* _label_
-those of a snapshot.
+those of a snapshot. *--files-only* leaves out its processes.
 
 ## compare name...
 

@@ -29,8 +29,8 @@ static int start(struct bridge *bridge, struct error *err)
     if (fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) < 0 || message_receive(CHANNEL, &setup, err) <= 0)
         return FAIL(err, "its bridge was told nothing");
     bridge_setup_decode(&setup, &bridge->setup);
-    bridge->runtime = bridge->setup.monitor >= 0 ? &hosted_runtime : &runsc_runtime;
     TRY(network_publish(bridge, err));
+    bridge->runtime = bridge->setup.monitor >= 0 ? &hosted_runtime : &runsc_runtime;
     TRY(bridge->runtime->start(bridge, err));
     if (fcntl(bridge->tunnel.in, F_SETFL, O_NONBLOCK) < 0 ||
         fcntl(bridge->tunnel.out, F_SETFL, O_NONBLOCK) < 0)

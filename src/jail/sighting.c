@@ -14,7 +14,7 @@
 
 /* The kernel takes no more, unless the stack's limit has been raised. */
 #define ARGUMENTS_MAX (2 * MIB)
-#define PATH_LENGTH_MAX (3 * PATH_MAX)
+#define PATH_LENGTH_MAX ((size_t)3 * PATH_MAX)
 
 #define ANCESTORS_MAX 8
 #define PIDS_MAX (1 << 22)

@@ -138,15 +138,15 @@ static void spawn(struct supervisor *supervisor, struct client *client, struct m
 
     if (client->starting || client->running || client->held || supervisor->end_due == 0)
         return;
-    if (prepare_spawn(supervisor, request, &err) < 0) {
+    bool waits = is_frozen_by_another(supervisor, client);
+    if (prepare_spawn(supervisor, request, &err) < 0 ||
+        (!waits && supervisor->task->tier->rewrite &&
+         rewrite_spawn(supervisor->task, request, &err) < 0)) {
         answer(client, -1, &err);
-    } else if (is_frozen_by_another(supervisor, client)) {
+    } else if (waits) {
         client->held = memory_zeroed(1, sizeof(*request));
         *client->held = *request;
         *request = (struct message){0};
-    } else if (supervisor->task->tier->rewrite &&
-               rewrite_spawn(supervisor->task, request, &err) < 0) {
-        answer(client, -1, &err);
     } else {
         client->detached = request->type == MSG_SPAWN_DETACHED;
         client->starting = true;
