@@ -17,12 +17,13 @@ import review
 import scripts
 import serve
 import start
+import tiers
 import workspaces
 
 TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
           "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
-          "serve": serve.measure}
+          "tiers": tiers.measure, "serve": serve.measure}
 
 
 def main(topics: list[str]) -> int:

@@ -29,8 +29,8 @@ static int start(struct bridge *bridge, struct error *err)
     if (fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) < 0 || message_receive(CHANNEL, &setup, err) <= 0)
         return FAIL(err, "its bridge was told nothing");
     bridge_setup_decode(&setup, &bridge->setup);
-    bridge->runtime = bridge->setup.monitor >= 0 ? &hosted_runtime : &runsc_runtime;
     TRY(network_publish(bridge, err));
+    bridge->runtime = bridge->setup.monitor >= 0 ? &hosted_runtime : &runsc_runtime;
     TRY(bridge->runtime->start(bridge, err));
     if (fcntl(bridge->tunnel.in, F_SETFL, O_NONBLOCK) < 0 ||
         fcntl(bridge->tunnel.out, F_SETFL, O_NONBLOCK) < 0)
@@ -59,6 +59,14 @@ static int hear_supervisor(struct bridge *bridge, struct error *err)
     return relay_from_supervisor(bridge, &message, err);
 }
 
+/* The tunnel closes a moment before the runtime can say why. */
+static int explain_end(struct bridge *bridge, struct error *err)
+{
+    if (poll(&(struct pollfd){bridge->ended, POLLIN, 0}, 1, 500) > 0)
+        bridge->runtime->check(bridge, err);
+    return -1;
+}
+
 static int take_turn(struct bridge *bridge, struct pollfds *list, struct error *err)
 {
     struct outbox *outbox = &bridge->to_supervisor;
@@ -75,7 +83,8 @@ static int take_turn(struct bridge *bridge, struct pollfds *list, struct error *
         return errno == EINTR ? 0 : FAIL_ERRNO(err, "its bridge cannot wait");
     const struct pollfd *watched = list->items;
 
-    TRY(tunnel_work(&bridge->tunnel, watched + streams, err));
+    if (tunnel_work(&bridge->tunnel, watched + streams, err) < 0)
+        return explain_end(bridge, err);
     network_work(bridge, watched + network);
     TRY(hear_guest(bridge, err));
     if (watched[ended].revents)

@@ -1,4 +1,5 @@
-/* A machine, which runs in a jail of its own. All that it has of this one is what is served here. */
+/* A machine, which runs in a jail of its own. All that it has of this one is what is served here.
+ */
 #include <pthread.h>
 #include <sys/socket.h>
 
@@ -24,19 +25,20 @@ static int start(struct bridge *bridge, struct error *err)
 {
     const struct bridge_setup *setup = &bridge->setup;
     int top = dir_open(JAIL_INNER);
-    AUTO_FD saved = setup->restores ? open(BRIDGE_SAVED "/" SAVED_SHARE, O_RDONLY | O_CLOEXEC) : -1;
+    AUTO_FD saved = setup->restores ? open(BRIDGE_SAVED "/" SAVED_SHARE, O_RDONLY | O_CLOEXEC)
+                                    : fd_take(&bridge->setup.nodes);
 
     if (top < 0 || (setup->restores && saved < 0))
         return FAIL_ERRNO(err, "cannot open its files");
     files.share = share_open(top, setup->guest.many_ids);
     files.socket = setup->files;
-    if (setup->restores)
+    if (saved >= 0)
         TRY(share_load(files.share, saved, err));
     errno = pthread_create(&files.thread, NULL, serve_files, NULL);
     if (errno)
         return FAIL_ERRNO(err, "cannot serve its files");
     bridge->tunnel.in = bridge->tunnel.out = setup->tunnel;
-    bridge->ended = -1;
+    bridge->ended = setup->monitor;
     return 0;
 }
 
@@ -82,6 +84,17 @@ static void refresh(struct bridge *bridge)
     share_refresh(files.share);
 }
 
+/* Unasked, the monitor says only why the machine has ended. */
+static int check(struct bridge *bridge, struct error *err)
+{
+    AUTO_MESSAGE last = {0};
+
+    if (message_receive(bridge->setup.monitor, &last, err) <= 0 || last.type != MSG_FAILED)
+        return FAIL(err, "it has ended");
+    message_error(&last, err);
+    return -1;
+}
+
 static void end(struct bridge *bridge)
 {
     fd_close(&bridge->setup.monitor);
@@ -89,5 +102,4 @@ static void end(struct bridge *bridge)
     pthread_join(files.thread, NULL);
 }
 
-/* Its end shows on the tunnel. */
-const struct runtime hosted_runtime = {start, halt, save, refresh, NULL, end};
+const struct runtime hosted_runtime = {start, halt, save, refresh, check, end};

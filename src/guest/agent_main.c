@@ -14,9 +14,7 @@ static int settle_in(struct agent *agent, struct error *err)
     AUTO_FD proc = dir_open("/proc");
 
     TRY(limits_prepare(agent, err));
-    if (agent->is_machine)
-        TRY(tree_enter(agent, err));
-    TRY(passages_open(agent, err));
+    TRY(agent->is_machine ? tree_enter(agent, err) : passages_open(agent, err));
     /* Init covers /proc with its own, where the agent is not to be found. */
     if (fchdir(proc) < 0)
         return FAIL_ERRNO(err, "the guest has no /proc");
@@ -54,6 +52,16 @@ static int take_hello(struct agent *agent, struct message *hello, struct error *
     }
     tunnel_send_number(&agent->tunnel, MSG_READY, 0, 0);
     return 0;
+}
+
+/* A ping may have been long on its way, so it never turns the clock back. */
+static void take_ping(struct agent *agent, struct message *ping)
+{
+    int64_t now = (int64_t)message_number(ping);
+
+    if (agent->is_machine && now > clock_wall())
+        clock_settime(CLOCK_REALTIME, &(struct timespec){now / NS_PER_SECOND, now % NS_PER_SECOND});
+    tunnel_send(&agent->tunnel, ping);
 }
 
 /* Returns the command's end of a new pipe. */
@@ -146,7 +154,7 @@ static int obey(struct agent *agent, struct message *message, struct error *err)
         tunnel_mute(&agent->tunnel, false);
         return 0;
     case MSG_PING:
-        tunnel_send(&agent->tunnel, message);
+        take_ping(agent, message);
         return 0;
     case MSG_REFRESH:
         drop_caches(agent);
@@ -235,24 +243,43 @@ static int take_turn(struct agent *agent, struct pollfds *list, struct error *er
     return tunnel_flush(tunnel, err);
 }
 
-static int serve(struct agent *agent, struct error *err)
+static int converse(struct agent *agent, struct error *err)
 {
     struct tunnel *tunnel = &agent->tunnel;
     struct pollfds list = {0};
 
-    if (agent->is_machine) {
-        TRY(boot_machine(&agent->ports, err));
-        tunnel->in = tunnel->out = agent->ports.tunnel;
-    } else {
-        tunnel->interceptor = terminal_take_keys;
-        tunnel->context = agent;
-    }
     if (fcntl(tunnel->in, F_SETFL, O_NONBLOCK) < 0 || fcntl(tunnel->out, F_SETFL, O_NONBLOCK) < 0)
         return FAIL_ERRNO(err, "the agent has no tunnel");
     while (take_turn(agent, &list, err) == 0)
         list.count = 0;
     free(list.items);
     return -1;
+}
+
+/* What is the same for every sandbox is done before the machine is saved. */
+static int await_sandbox(struct agent *agent, struct error *err)
+{
+    int rehearses;
+
+    TRY(boot_machine(&agent->ports, err));
+    TRY(limits_open(agent, err));
+    TRY(passages_open(agent, err));
+    while ((rehearses = boot_await(&agent->ports, err)) > 0)
+        TRY(rehearsal_run(agent, converse, err));
+    TRY(rehearses);
+    agent->tunnel.in = agent->tunnel.out = agent->ports.tunnel;
+    return tree_mount(agent, err);
+}
+
+static int serve(struct agent *agent, struct error *err)
+{
+    if (agent->is_machine) {
+        TRY(await_sandbox(agent, err));
+    } else {
+        agent->tunnel.interceptor = terminal_take_keys;
+        agent->tunnel.context = agent;
+    }
+    return converse(agent, err);
 }
 
 int main(int argc, char **argv)

@@ -8,9 +8,14 @@
 #include "machine/machine.h"
 #include "tiers/guest.h"
 
-/* A guest pays for memory that it never uses, so the dev profile's share of the host is too much. */
+/* A guest pays for memory that it never uses, so the dev profile's share of the host is too much.
+ */
 #define USUAL_MEMORY (1900 * MIB)
 #define USUAL_CPUS 4
+
+/* The guest has its own /tmp and the like. The share's hold mount points, and no limit counts them.
+ */
+#define SHARED_SCRATCH (16 * MIB)
 
 static uint64_t memory_of(const struct policy *policy)
 {
@@ -94,17 +99,20 @@ static int start(const struct tier_launch *launch, const struct jail_cgroup *cgr
     around.capabilities |= 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER |
                            (around.mapped ? 1U << CAP_CHOWN | 1U << CAP_FSETID : 0);
     set_up(launch, &setup);
+    FOR_EACH (mount, &launch->plan->mounts)
+        if (mount->kind == MOUNT_TMP)
+            mount->size = LESSER(mount->size, SHARED_SCRATCH);
     TRY(guest_make_jail(&around, cgroup, jail, err));
     TRY(machine_start(launch->state, shape_of(launch->policy), saved, &machine, err));
     setup.monitor = fd_take(&machine.channel);
     setup.tunnel = fd_take(&machine.tunnel);
     setup.files = fd_take(&machine.files);
+    setup.nodes = fd_take(&machine.nodes);
     jail->beside = fd_take(&machine.proc);
     return guest_start(&setup, jail, err);
 }
 
 const struct tier microvm_tier = {
-    TIER_KIND_GUEST,          .probe = probe,     .objection = objection,
-    .host_limit = host_limit, .prepare = prepare, .describe = describe,
-    .start = start,
+    TIER_KIND_GUEST,    .probe = probe,       .objection = objection, .host_limit = host_limit,
+    .prepare = prepare, .describe = describe, .start = start,
 };
