@@ -29,8 +29,9 @@ static int start(struct bridge *bridge, struct error *err)
     if (fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) < 0 || message_receive(CHANNEL, &setup, err) <= 0)
         return FAIL(err, "its bridge was told nothing");
     bridge_setup_decode(&setup, &bridge->setup);
+    if (bridge->setup.monitor >= 0)
+        bridge->runtime = &hosted_runtime;
     TRY(network_publish(bridge, err));
-    bridge->runtime = bridge->setup.monitor >= 0 ? &hosted_runtime : &runsc_runtime;
     TRY(bridge->runtime->start(bridge, err));
     if (fcntl(bridge->tunnel.in, F_SETFL, O_NONBLOCK) < 0 ||
         fcntl(bridge->tunnel.out, F_SETFL, O_NONBLOCK) < 0)
@@ -100,8 +101,9 @@ static int take_turn(struct bridge *bridge, struct pollfds *list, struct error *
 static int serve(struct bridge *bridge, struct error *err)
 {
     struct pollfds list = {0};
-    int result = start(bridge, err);
+    int result = 0;
 
+    TRY(start(bridge, err));
     for (; result == 0 && !bridge->cleared; list.count = 0)
         result = take_turn(bridge, &list, err);
     free(list.items);
@@ -110,7 +112,8 @@ static int serve(struct bridge *bridge, struct error *err)
 
 int main(void)
 {
-    static struct bridge bridge = {.tunnel = {.is_host = true},
+    static struct bridge bridge = {.runtime = &runsc_runtime,
+                                   .tunnel = {.is_host = true},
                                    .ping_due = INT64_MAX,
                                    .answer_due = INT64_MAX,
                                    .end_due = INT64_MAX};
