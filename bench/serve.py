@@ -22,6 +22,7 @@ import report
 from contenders import BERM
 from memory import pss_mib, read_proc
 from processes import Failure, descendants
+from tiers import MACHINE
 
 Value = TypeVar("Value")
 
@@ -95,7 +96,7 @@ class Server:
             self.process = subprocess.Popen(
                 [BERM, "serve", "--listen", "127.0.0.1:0", "--tier", tier, "--pool", str(pool),
                  "--sandboxes", str(2 * HELD + CREATIONS + CLIENTS)],
-                stdin=subprocess.DEVNULL, stderr=file)
+                stdin=subprocess.DEVNULL, stderr=file, env={**os.environ, **MACHINE})
         await_that(lambda: '"listening"' in log.read_text() or self.process.poll() is not None,
                    "the server")
         if self.process.poll() is not None:
@@ -165,7 +166,7 @@ def measure_first_output(key: str) -> None:
     for tier, pool, rounds in (("process", POOL, ROUNDS), ("process", 0, ROUNDS),
                                ("gvisor", 1, ROUNDS // 20), ("microvm", 1, ROUNDS // 20)):
         name = f"{tier}, {'warm' if pool else 'no pool'}"
-        if tier == "microvm" and not os.access("/dev/kvm", os.W_OK) or rounds == 0:
+        if rounds == 0:
             rows.append([name, "0", "", "", "not measured"])
             continue
         try:
