@@ -149,16 +149,32 @@ static bool kill_if_late(pid_t pid, int seconds)
            kill(pid, SIGKILL) == 0;
 }
 
+/* Writing stops some pages short of the end, so the file reaches well beyond the limit. */
+static int bound_output(int fd, size_t most)
+{
+    TRY(ftruncate(fd, (off_t)(most + 4 * MIB)));
+    return fcntl(fd, F_ADD_SEALS, F_SEAL_GROW);
+}
+
+static int cut_output(int fd, size_t most)
+{
+    off_t written = lseek(fd, 0, SEEK_CUR);
+
+    errno = EFBIG;
+    return written < 0 || (size_t)written > most ? -1 : ftruncate(fd, written);
+}
+
 int process_capture(struct program program, const struct buf *input, struct buf *output,
                     struct error *err)
 {
     /* Files in memory, unlike pipes, need no pumping and cannot deadlock. */
     AUTO_FD in = memfd_create("input", MFD_CLOEXEC);
-    AUTO_FD out = memfd_create("output", MFD_CLOEXEC);
+    AUTO_FD out = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     AUTO_FD complaint = memfd_create("errors", MFD_CLOEXEC);
     pid_t pid;
 
     if (in < 0 || out < 0 || complaint < 0 ||
+        (program.output_max && bound_output(out, program.output_max) < 0) ||
         (input && (fd_write_all(in, input->data, input->len) < 0 || lseek(in, 0, SEEK_SET) < 0)))
         return FAIL_ERRNO(err, "cannot run %s", program.argv[0]);
     memcpy(program.stdio, (int[]){in, out, complaint}, sizeof(program.stdio));
@@ -167,7 +183,8 @@ int process_capture(struct program program, const struct buf *input, struct buf 
     int status = process_wait(pid);
     if (late)
         return FAIL(err, "%s did not end within %d seconds", program.argv[0], program.seconds);
-    if (output && (lseek(out, 0, SEEK_SET) < 0 || fd_read_all(out, OUTPUT_MAX, output) < 0))
+    if ((program.output_max && cut_output(out, program.output_max) < 0) ||
+        (output && (lseek(out, 0, SEEK_SET) < 0 || fd_read_all(out, OUTPUT_MAX, output) < 0)))
         return FAIL_ERRNO(err, "cannot read the output of %s", program.argv[0]);
     if (status != 0)
         process_complaint(program.argv[0], complaint, err);

@@ -27,6 +27,7 @@ struct program {
     const char *dir;         /* NULL stays in berm's own */
     int stdio[3];            /* -1 is /dev/null */
     int seconds;             /* after which process_capture kills it, or 0 */
+    size_t output_max;       /* beyond which process_capture fails with EFBIG, or 0 for 1G */
 };
 
 /* The environment for berm's own helpers, which obey no variable. */

@@ -11,7 +11,6 @@
 #include "server/lease.h"
 
 #define ASSET_MAX MIB
-#define REPORT_MAX (64 * MIB)
 
 /* Trusted Types without any policy: no string can become markup or code. */
 #define CONTENT_POLICY                                                                             \
@@ -85,13 +84,12 @@ int console_run(const struct call *call, const char *const *words, struct buf *o
 
     strv_add(&argv, server->berm);
     strv_add_words(&argv, words);
-    int status = server->is_local
-                     ? process_capture((struct program){.argv = strv_words(&argv), .dir = "/"},
-                                       NULL, output, err)
-                     : lease_run_berm(server, call->key.id, words, output, err);
-    if (output->len > REPORT_MAX || (status < 0 && err->code == EFBIG))
+    struct program berm = {strv_words(&argv), .dir = "/", .output_max = SERVER_REPORT_MAX};
+    int status = server->is_local ? process_capture(berm, NULL, output, err)
+                                  : lease_run_berm(server, call->key.id, words, output, err);
+    if (status < 0 && err->code == EFBIG)
         return HTTP_FAIL(err, 422, "the answer would be larger than %s; use `berm %s` on the host",
-                         units_format(UNIT_BYTES, REPORT_MAX).text, words[0]);
+                         units_format(UNIT_BYTES, SERVER_REPORT_MAX).text, words[0]);
     if (status > 0)
         trim_complaint(err);
     return status;

@@ -15,6 +15,7 @@
 #include "server/keys.h"
 
 #define SERVER_JSON_MAX MIB
+#define SERVER_REPORT_MAX (64 * MIB) /* what berm may print for one request */
 
 enum counter {
     COUNTER_CREATED,

@@ -216,7 +216,8 @@ int lease_run_berm(const struct server *server, const char *key, const char *con
     strv_add(&argv, server->berm);
     strv_add_words(&argv, words);
     make_env(&terms, &env);
-    return process_capture(
-        (struct program){strv_words(&argv), strv_words(&env), "/", .seconds = RUN_SECONDS}, NULL,
-        output, err);
+    return process_capture((struct program){strv_words(&argv), strv_words(&env), "/",
+                                            .seconds = RUN_SECONDS,
+                                            .output_max = SERVER_REPORT_MAX},
+                           NULL, output, err);
 }
