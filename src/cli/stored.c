@@ -55,11 +55,7 @@ int stored_load_policy(const struct invocation *call, const struct sandbox *sand
     AUTO_FREE char *copy = path_join(sandbox->path, SANDBOX_POLICY);
     struct invocation then = {.command = command_find("create"), .state = call->state};
 
-    /* It would get the user's own policy and variables, and be a stranger's all the same. */
-    AUTO_FREE char *lease = path_join(STATE_LEASES, sandbox->name);
-    if (!getenv(SERVED_VARIABLE) && file_exists(call->state.dir, lease))
-        return FAIL(err, "%s belongs to a client of `berm serve`, which alone can start it",
-                    sandbox->name);
+    TRY(project_check_not_served(&call->state, sandbox->name, "start", err));
     /* Format 1 has no flags, and guessing could start it with a looser policy than it had. */
     if (!sandbox->cwd) {
         error_set(err, 0, "%s was made by an earlier berm, which did not keep its flags",

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "sandbox/databases.h"
 #include "sandbox/memory.h"
+#include "sandbox/project.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/upkeep.h"
 #include "workspace/base.h"
@@ -211,6 +212,7 @@ int snapshot_fork(struct sandbox *sandbox, const char *label, const char *name, 
 {
     AUTO_FREE char *path = path_join(STATE_SANDBOXES, name);
 
+    TRY(project_check_not_served(sandbox->state, sandbox->name, "fork", err));
     TRY(sandbox_check_name(name, err));
     /* Only a lasting one would go on with the processes. */
     sandbox->files_only |= !lasting;

@@ -117,7 +117,7 @@ int project_load_served_policy(struct project *project, const struct state *stat
                                const struct policy_layer *flags, struct error *err)
 {
     static const char *const defaults[KEY_COUNT] = {
-        [KEY_CACHES] = "false", [KEY_CPUS] = "2", [KEY_MEMORY] = "512M",
+        [KEY_CACHES] = "false",   [KEY_CPUS] = "2",   [KEY_MEMORY] = "512M",
         [KEY_PROCESSES] = "1024", [KEY_DISK] = "10G", [KEY_DESKTOP] = "never"};
     AUTO(policy_layers_free) struct policy_layers layers = {.flags = flags};
 
@@ -130,6 +130,17 @@ int project_load_served_policy(struct project *project, const struct state *stat
         if (defaults[id])
             TRY(policy_layer_add(&layers.user, id, defaults[id], "berm serve", NULL, err));
     return policy_merge(&layers, &project->policy, err);
+}
+
+int project_check_not_served(const struct state *state, const char *sandbox, const char *verb,
+                             struct error *err)
+{
+    AUTO_FREE char *lease = path_join(STATE_LEASES, sandbox);
+
+    if (getenv(SERVED_VARIABLE) || !file_exists(state->dir, lease))
+        return 0;
+    return FAIL(err, "%s belongs to a client of `berm serve`, which alone can %s it", sandbox,
+                verb);
 }
 
 int project_load_policy(struct project *project, const struct state *state, const char *named,

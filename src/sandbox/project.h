@@ -35,6 +35,13 @@ int project_load_policy(struct project *project, const struct state *state, cons
 int project_load_served_policy(struct project *project, const struct state *state, const char *path,
                                const struct policy_layer *flags, struct error *err);
 
+/*
+ * Fails for a stranger's sandbox, unless the server runs this berm. It or its fork would get the
+ * user's own policy and variables, and be a stranger's all the same.
+ */
+int project_check_not_served(const struct state *state, const char *sandbox, const char *verb,
+                             struct error *err);
+
 /* Reads and checks the workspace's berm.yaml. A missing one leaves ENOENT in `err`. */
 int project_read_file(const struct project *project, const struct state *state, struct buf *content,
                       struct policy_layer *layer, struct error *err);

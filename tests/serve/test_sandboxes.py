@@ -189,6 +189,7 @@ def test_a_killed_server_loses_no_sandbox_and_leaks_none(world):
             lease.write_text(json.dumps({**json.loads(lease.read_text()), **change}))
         world.berm("kill", paused)
         assert "which alone can start it" in world.berm("exec", paused, "true", status=None).stderr
+        assert "which alone can fork it" in world.berm("fork", kept, "mine", status=None).stderr
         service.start()
         wait_until(lambda: not {late, half} & stored(world), "the warden")
         assert service.node(
