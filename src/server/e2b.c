@@ -109,7 +109,7 @@ static int show(struct call *call, struct error *err)
 {
     AUTO_LEASE lease = {0};
 
-    TRY(lease_open(call, call->words.items[0], &lease, err));
+    TRY(lease_open_live(call, call->words.items[0], &lease, err));
     json_t *object = with_access(call->server, &lease, e2b_describe(&lease));
     json_object_set(object, "allowInternetAccess",
                     json_object_get(lease.network, "allowInternetAccess") ?: json_null());
@@ -263,6 +263,7 @@ static int fork_many(struct call *call, struct error *err)
     TRY(e2b_read_timeout(call, change.body, "timeout", BRIEF_SECONDS, &timeout, err));
     TRY(e2b_read_number(change.body, "count", 1, FORKS_MAX, &count, err));
     TRY(terms_read(call->server, call->key.id, &terms, err));
+    TRY(tenancy_check_free(call->server, &change.lease, err));
     TRY(tenancy_mark(&terms, &change.lease, change.lock, true, err));
     json_t *results = json_array();
     while (count-- > 0)

@@ -144,7 +144,7 @@ static int gather(const struct call *call, bool in_pages, json_t *entries, struc
     STRV_EACH (id, &ids) {
         AUTO_LEASE lease = {0};
 
-        if (lease_open(call, id, &lease, err) < 0 || !passes(&filter, &lease))
+        if (lease_open_live(call, id, &lease, err) < 0 || !passes(&filter, &lease))
             continue;
         if (in_pages)
             json_array_append_new(

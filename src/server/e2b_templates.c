@@ -103,6 +103,7 @@ int e2b_snapshot(struct call *call, struct error *err)
     TRY(lock);
     if (from.paused)
         return HTTP_FAIL(err, 409, "sandbox %s is paused", from.id);
+    TRY(tenancy_check_free(call->server, &from, err));
     TRY(terms_read(call->server, call->key.id, &terms, err));
     if (tenancy_snapshot(&terms, &from, &snapshot, err) < 0)
         return e2b_refuse(call, err);

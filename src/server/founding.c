@@ -43,6 +43,7 @@ static void hand_over(const struct terms *terms, struct lease *lease)
     const struct policy *policy = &terms->project.policy;
 
     lease->phase = LEASE_HELD;
+    tenancy_note_boot(lease);
     lease->started = clock_wall();
     lease->ends = lease->started + lease->timeout;
     lease->cpus = (int64_t)policy_number(policy, KEY_CPUS);

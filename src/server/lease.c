@@ -8,6 +8,7 @@
 #include "base/dir.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "sandbox/upkeep.h"
 #include "server/ledger.h"
 
 #define FORMAT_VERSION 1
@@ -24,7 +25,7 @@ enum member_type {
 
 #define MEMBER(name, type)                                                                         \
     {                                                                                              \
-        #name, offsetof(struct lease, name), MEMBER_##type                                         \
+#name, offsetof(struct lease, name), MEMBER_##type                                         \
     }
 
 static const struct member {
@@ -32,14 +33,14 @@ static const struct member {
     size_t offset;
     enum member_type type;
 } members[] = {
-    MEMBER(id, TEXT),          MEMBER(key, TEXT),        MEMBER(template, TEXT),
-    MEMBER(started, NUMBER),   MEMBER(ends, NUMBER),     MEMBER(metadata, OBJECT),
-    MEMBER(env, OBJECT),       MEMBER(envd_token, TEXT), MEMBER(traffic_token, TEXT),
-    MEMBER(paused, BOOL),      MEMBER(timeout, NUMBER),  MEMBER(auto_pause, BOOL),
+    MEMBER(id, TEXT),          MEMBER(key, TEXT),         MEMBER(template, TEXT),
+    MEMBER(started, NUMBER),   MEMBER(ends, NUMBER),      MEMBER(metadata, OBJECT),
+    MEMBER(env, OBJECT),       MEMBER(envd_token, TEXT),  MEMBER(traffic_token, TEXT),
+    MEMBER(paused, BOOL),      MEMBER(timeout, NUMBER),   MEMBER(auto_pause, BOOL),
     MEMBER(auto_resume, BOOL), MEMBER(pause_stops, BOOL), MEMBER(network, OBJECT),
-    MEMBER(narrowing, TEXT),   MEMBER(pool, TEXT),       MEMBER(origin, TEXT),
-    MEMBER(name, TEXT),        MEMBER(cpus, NUMBER),     MEMBER(memory, NUMBER),
-    MEMBER(disk, NUMBER),
+    MEMBER(narrowing, TEXT),   MEMBER(pool, TEXT),        MEMBER(origin, TEXT),
+    MEMBER(name, TEXT),        MEMBER(cpus, NUMBER),      MEMBER(memory, NUMBER),
+    MEMBER(disk, NUMBER),      MEMBER(boot, TEXT),
 };
 
 static json_t *to_json(const struct lease *lease)
@@ -168,6 +169,34 @@ int lease_open(const struct call *call, const char *id, struct lease *lease, str
     return not_found(id, err);
 }
 
+static bool should_run(const struct lease *lease)
+{
+    AUTO_FREE char *boot = upkeep_boot_id();
+
+    return lease->phase == LEASE_HELD && !lease->paused && text_equal(lease->boot, boot);
+}
+
+bool lease_is_dead(const struct server *server, const struct lease *lease)
+{
+    AUTO_SANDBOX sandbox = SANDBOX_INIT;
+    AUTO_LEASE now = {0};
+    struct error err;
+
+    if (!should_run(lease) ||
+        (sandbox_open(server->state, lease->id, &sandbox, &err) == 0 ? sandbox_is_running(&sandbox)
+                                                                     : err.code != ENOENT))
+        return false;
+    /* Without the lock, a pause may have stopped it meanwhile. */
+    return lease_load(server, lease->id, &now, &err) == 0 && should_run(&now) &&
+           now.started == lease->started;
+}
+
+int lease_open_live(const struct call *call, const char *id, struct lease *lease, struct error *err)
+{
+    TRY(lease_open(call, id, lease, err));
+    return lease_is_dead(call->server, lease) ? not_found(id, err) : 0;
+}
+
 int lease_open_locked(const struct call *call, const char *id, struct lease *lease,
                       struct error *err)
 {
@@ -175,7 +204,7 @@ int lease_open_locked(const struct call *call, const char *id, struct lease *lea
     TRY(lease_open(call, id, lease, err));
     AUTO_FD lock = lease_lock(call->server, id, true, err);
     TRY(lock);
-    TRY(lease_open(call, id, lease, err));
+    TRY(lease_open_live(call, id, lease, err));
     return fd_take(&lock);
 }
 

@@ -35,6 +35,7 @@ struct lease {
     bool paused;
 
     enum lease_phase phase;
+    char *boot;      /* the kernel's boot id when it was last started */
     int64_t timeout; /* as it was asked for at first */
     bool auto_pause, auto_resume;
     bool pause_stops;           /* an automatic pause keeps only its files */
@@ -50,7 +51,17 @@ struct lease {
 /* Fails with 404 unless it is there and the caller's. */
 int lease_open(const struct call *call, const char *id, struct lease *lease, struct error *err);
 
-/* The same whoever owns it, for a caller that checks a token of the lease instead. */
+/* For E2B's routes, to which a dead one is not there either. */
+int lease_open_live(const struct call *call, const char *id, struct lease *lease,
+                    struct error *err);
+
+/*
+ * Whether it has ended by another hand than the server's, such as a limit's or the operator's. It
+ * never starts again, but its changes can be reviewed until its time-out. A reboot kills none.
+ */
+bool lease_is_dead(const struct server *server, const struct lease *lease);
+
+/* As lease_open whoever owns it, for a caller that checks a token of the lease instead. */
 int lease_read(const struct server *server, const char *id, struct lease *lease, struct error *err);
 
 /* Adds the ids of a key's, or with NULL those of all. Warm ones that nobody has are left out. */
@@ -58,8 +69,8 @@ void leases_list(const struct server *server, const char *key, struct strv *ids)
 
 /*
  * Becomes a guest of its sandbox, with the lease's variables in `session->env`. It starts that if
- * it has stopped, and resumes it if it is paused and may be woken by traffic. Else it fails with
- * 502.
+ * a reboot has stopped it, and resumes it if it is paused and may be woken by traffic. Else it
+ * fails with 502.
  */
 int lease_join(const struct server *server, const struct lease *lease, struct session *session,
                struct error *err);
@@ -94,6 +105,6 @@ void lease_unlock(int *lock);
 
 #define AUTO_LEASE_LOCK AUTO(lease_unlock) int
 
-/* lease_lock and then lease_open. */
+/* lease_lock and then lease_open_live. */
 int lease_open_locked(const struct call *call, const char *id, struct lease *lease,
                       struct error *err);

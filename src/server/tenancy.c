@@ -1,6 +1,7 @@
 /* What happens to a served sandbox once it is there. founding.c makes them. */
 #include "server/tenancy.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -83,6 +84,22 @@ int tenancy_start(const struct terms *terms, const struct lease *lease, int lock
     return status == 0 || status == 126 || status == 127 ? 0 : -1;
 }
 
+void tenancy_note_boot(struct lease *lease)
+{
+    free(lease->boot);
+    lease->boot = upkeep_boot_id();
+}
+
+int tenancy_check_free(const struct server *server, const struct lease *lease, struct error *err)
+{
+    AUTO_SANDBOX sandbox = SANDBOX_INIT;
+
+    TRY(sandbox_open(server->state, lease->id, &sandbox, err));
+    if (text_equal(sandbox_state_name(&sandbox), "paused"))
+        return HTTP_FAIL(err, 409, "sandbox %s is held by the operator", lease->id);
+    return 0;
+}
+
 void tenancy_mend(const struct server *server, const struct lease *lease)
 {
     struct ledger stored = {server->state, lease->key, LEDGER_STORED};
@@ -110,9 +127,7 @@ int tenancy_pause(const struct server *server, struct lease *lease, bool stops, 
 
     TRY(terms_read(server, lease->key, &terms, err));
     TRY(sandbox_open(server->state, lease->id, &sandbox, err));
-    /* Else a pause and a resume would undo what an alert or the operator has done. */
-    if (text_equal(sandbox_state_name(&sandbox), "paused"))
-        return HTTP_FAIL(err, 409, "sandbox %s is held by the operator", lease->id);
+    TRY(tenancy_check_free(server, lease, err));
     TRY(tenancy_admit(&terms, lease->id, true, err));
     lease->paused = true;
     lease->ends = clock_wall();
@@ -136,6 +151,7 @@ static int wake(const struct terms *terms, struct lease *lease, int lock, int64_
     if (reboots)
         control_has_ended(&sandbox);
     TRY(tenancy_start(terms, lease, lock, err));
+    tenancy_note_boot(lease);
     lease->paused = false;
     lease->started = clock_wall();
     lease->ends =
@@ -235,8 +251,15 @@ static int revive(const struct server *server, const char *id, struct error *err
         return HTTP_FAIL(err, 502, "sandbox %s is paused", id);
     if (lease.paused)
         return tenancy_resume(server, &lease, lock, GREATER(lease.timeout, WOKEN_TIME), false, err);
+    if (lease_is_dead(server, &lease))
+        return HTTP_FAIL(err, 502, "The sandbox was not found");
+    AUTO_FREE char *boot = upkeep_boot_id();
+    if (text_equal(lease.boot, boot))
+        return 0;
     TRY(terms_read(server, lease.key, &terms, err));
-    return tenancy_start(&terms, &lease, lock, err);
+    TRY(tenancy_start(&terms, &lease, lock, err));
+    tenancy_note_boot(&lease);
+    return lease_save(server, &lease, false, err);
 }
 
 static int join(const struct server *server, const struct lease *lease, struct session *session,

@@ -41,6 +41,12 @@ int tenancy_narrow(const struct server *server, const struct lease *lease, struc
 int tenancy_start(const struct terms *terms, const struct lease *lease, int lock,
                   struct error *err);
 
+/* Once it has been started, and before the lease is saved. */
+void tenancy_note_boot(struct lease *lease);
+
+/* Fails with 409 if an alert or the operator has paused it, which no client is to get around. */
+int tenancy_check_free(const struct server *server, const struct lease *lease, struct error *err);
+
 /* Brings the ledgers and the sandbox in line with the lease, after a crash. */
 void tenancy_mend(const struct server *server, const struct lease *lease);
 

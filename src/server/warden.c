@@ -192,7 +192,7 @@ static int settle(const struct server *server, const char *id, struct error *err
         return 0;
     if (lease.phase != LEASE_HELD)
         return tenancy_end(server, &lease, err);
-    if (!revoked && lease.auto_pause) {
+    if (!revoked && lease.auto_pause && !lease_is_dead(server, &lease)) {
         if (tenancy_pause(server, &lease, lease.pause_stops, err) == 0)
             return 0;
         /* One that the operator holds is paused once they let it go. */

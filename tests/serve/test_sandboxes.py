@@ -178,22 +178,33 @@ def test_quotas_hold_at_once_and_a_revoked_key_loses_all(world):
 
 def test_a_killed_server_loses_no_sandbox_and_leaks_none(world):
     with serving(world, "--pool", "1") as service:
-        kept, paused, late, half = (create(service).data["sandboxID"] for _ in range(4))
+        kept, paused, late, half, lost = (create(service).data["sandboxID"] for _ in range(5))
         service.node(f'await (await Sandbox.connect("{paused}")).files.write("f", "kept");'
                      f'await Sandbox.pause("{paused}");')
         os.kill(child_named(service.process.pid, "berm-warden"), signal.SIGKILL)
         service.process.kill()
         service.process.wait()
-        for name, change in ((late, {"ends": 1}), (half, {"phase": "making"})):
+        for name, change in ((late, {"ends": 1}), (half, {"phase": "making"}),
+                             (lost, {"boot": "an earlier one"})):
             lease = world.state / "served/leases" / name
             lease.write_text(json.dumps({**json.loads(lease.read_text()), **change}))
-        world.berm("kill", paused)
+        world.berm("kill", paused, lost)
         assert "which alone can start it" in world.berm("exec", paused, "true", status=None).stderr
         assert "which alone can fork it" in world.berm("fork", kept, "mine", status=None).stderr
         service.start()
         wait_until(lambda: not {late, half} & stored(world), "the warden")
         assert service.node(
+            f'await (await Sandbox.connect("{lost}")).commands.run("true");'
             f'console.log(await (await Sandbox.connect("{paused}")).files.read("f"))') == "kept\n"
+        token = service.request("GET", f"/sandboxes/{lost}").data["envdAccessToken"]
+        for verb, status in (("pause", 409), ("kill", 404)):
+            world.berm(verb, lost)
+            for route in ("pause", "resume", "fork", "snapshots"):
+                service.request("POST", f"/sandboxes/{lost}/{route}", status=status)
+        for fields in ({}, {"X-Access-Token": token}):
+            service.request("GET", "/health", headers={"E2b-Sandbox-Id": lost, **fields}, status=502)
+        assert lost not in json.dumps(service.request("GET", "/sandboxes").data)
+        service.request("DELETE", f"/sandboxes/{lost}", status=204)
         wait_until(lambda: warm(world), "a warm sandbox")
     assert world.states() == {kept: "running", paused: "running"}
 
