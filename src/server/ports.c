@@ -132,7 +132,12 @@ static int find_signer(const struct call *call, struct address *address, struct 
 /* The SDK sends its access token with code, and not with the calls that manage contexts. */
 static bool manages_contexts(const struct http *http)
 {
-    return text_equal(http->path, "/contexts") || text_starts(http->path, "/contexts/");
+    AUTO_STRV id = {0};
+
+    /* Whatever listens there may resolve dots and escapes, and so reach another route. */
+    if (http_matches(http, "/contexts/*", &id) || http_matches(http, "/contexts/*/restart", &id))
+        return text_is_name(id.items[0], "-_", ID_MAX);
+    return text_equal(http->path, "/contexts");
 }
 
 static int admit(struct http *http, const struct lease *lease, uint16_t port, struct error *err)

@@ -145,6 +145,9 @@ console.log(JSON.stringify([d.sandboxId, unnamed.snapshotId]));
                                      "timeout", "refreshes", "pause", "resume", "connect", "fork",
                                      "snapshots"))]:
                 service.request(method, f"/sandboxes/{name}{path}", key=key, status=404)
+        for path in ("/contexts/../execute", "/contexts/..%2fexecute", "/contexts/%2e%2e"):
+            service.request("POST", path, key=None, status=401,
+                            headers={"E2b-Sandbox-Id": box, "E2b-Sandbox-Port": "49999"})
         for path in ("/sandboxes", "/v2/sandboxes", "/snapshots"):
             assert service.request("GET", path, key=other).data == []
         measured = f"/sandboxes/metrics?sandbox_ids={box}"
