@@ -104,6 +104,8 @@ def test_what_was_reviewed_is_applied_and_no_more(world, ui):
         page = call(ui, f"GET sandboxes/long/log?{query}")
         assert [event["seq"] for event in page["events"]] == wanted
     call(ui, "GET sandboxes/long/log?limit=-1", status=400)
+    world.run("for i in $(seq 72); do printf '%1000000s\\n' $i > f$i; done", "--name", "wide")
+    assert "larger than 64M" in call(ui, "GET sandboxes/wide/patch", status=422)["message"]
 
 
 def test_a_key_reaches_only_its_own_and_learns_no_path(world, service):
