@@ -8,6 +8,7 @@
 #include "limits/usage.h"
 #include "sandbox/control.h"
 #include "sandbox/record.h"
+#include "server/console.h"
 #include "server/e2b.h"
 
 /* In the sandbox's directory. Nothing is measured while nobody asks. */
@@ -181,6 +182,7 @@ static int read_entries(const struct call *call, const struct log_query *query, 
         if (!event)
             break;
         int64_t time = units_parse_iso_time(event_text(event, "time")) / NS_PER_MS;
+        console_conceal(call, &sandbox, event);
         AUTO_JSON *entry = make_entry(event);
         if ((query->from >= 0 && (query->backward ? time > query->from : time < query->from)) ||
             level_number(event_text(entry, "level")) < query->level ||

@@ -177,6 +177,12 @@ def test_quotas_hold_at_once_and_a_revoked_key_loses_all(world):
         assert forks[0]["error"]["code"] == 429
         world.berm("key", "revoke", "small")
         wait_until(lambda: not stored(world), "the key's sandboxes to go")
+        key = key_with(service, "limits: {time: 1s}\n")
+        brief = f"/sandboxes/{create(service, key).data['sandboxID']}"
+        wait_until(lambda: service.request("GET", brief, key=key, status=None).status == 404,
+                   "the limit")
+        logs = json.dumps(service.request("GET", f"{brief}/logs", key=key).data)
+        assert "limits.time" in logs and str(world.top) not in logs
 
 
 def test_a_killed_server_loses_no_sandbox_and_leaks_none(world):
@@ -205,7 +211,8 @@ def test_a_killed_server_loses_no_sandbox_and_leaks_none(world):
             for route in ("pause", "resume", "fork", "snapshots"):
                 service.request("POST", f"/sandboxes/{lost}/{route}", status=status)
         for fields in ({}, {"X-Access-Token": token}):
-            service.request("GET", "/health", headers={"E2b-Sandbox-Id": lost, **fields}, status=502)
+            service.request("GET", "/health", status=502,
+                            headers={"E2b-Sandbox-Id": lost, **fields})
         assert lost not in json.dumps(service.request("GET", "/sandboxes").data)
         service.request("DELETE", f"/sandboxes/{lost}", status=204)
         wait_until(lambda: warm(world), "a warm sandbox")
