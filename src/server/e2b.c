@@ -231,7 +231,7 @@ static int set_network(struct call *call, struct error *err)
     TRY(terms_read(call->server, call->key.id, &terms, err));
     TRY(e2b_read_network(&terms, change.body, json_object_get(change.body, "allow_internet_access"),
                          &change.lease, err));
-    TRY(tenancy_narrow(call->server, &change.lease, err));
+    TRY(tenancy_narrow(call->server, &change.lease, true, err));
     return reply(call, 204, NULL);
 }
 

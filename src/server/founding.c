@@ -106,7 +106,7 @@ static int claim(const struct terms *terms, const char *id, struct lease *lease,
     text_replace(&lease->id, id);
     text_replace(&lease->key, terms->key.id);
     hand_over(terms, lease);
-    if ((lease->narrowing ? tenancy_narrow(server, lease, err)
+    if ((lease->narrowing ? tenancy_narrow(server, lease, false, err)
                           : lease_save(server, lease, false, err)) < 0)
         return abandon(terms, lease);
     server_count(server, COUNTER_FROM_POOL);

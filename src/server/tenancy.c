@@ -172,13 +172,14 @@ int tenancy_resume(const struct server *server, struct lease *lease, int lock, i
     return result;
 }
 
-int tenancy_narrow(const struct server *server, const struct lease *lease, struct error *err)
+int tenancy_narrow(const struct server *server, const struct lease *lease, bool durable,
+                   struct error *err)
 {
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
 
     TRY(sandbox_open(server->state, lease->id, &sandbox, err));
     TRY(tell(&sandbox, MSG_NARROW, lease->narrowing ? lease->narrowing : "", 0, err));
-    return lease_save(server, lease, false, err);
+    return lease_save(server, lease, durable, err);
 }
 
 /* As `berm discard`, but the layers are left to the warden: finding them reads every sandbox. */

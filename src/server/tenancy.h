@@ -35,7 +35,8 @@ int tenancy_resume(const struct server *server, struct lease *lease, int lock, i
                    bool reboots, struct error *err);
 
 /* Saves the lease, and puts its narrowing in force. */
-int tenancy_narrow(const struct server *server, const struct lease *lease, struct error *err);
+int tenancy_narrow(const struct server *server, const struct lease *lease, bool durable,
+                   struct error *err);
 
 /* Starts its sandbox, unless that runs. */
 int tenancy_start(const struct terms *terms, const struct lease *lease, int lock,
