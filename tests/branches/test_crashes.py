@@ -40,7 +40,8 @@ def show(world, name):
     return seen
 
 
-@pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC"])
+@pytest.mark.parametrize("fault", ["signal=KILL",
+                                   pytest.param("error=ENOSPC", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("command, stopped", [
     ("snapshot", False), ("snapshot", True), ("rewind", True), ("fork", False), ("fork", True)])
 def test_at_every_step(world, command, stopped, fault):

@@ -22,7 +22,8 @@ def strace(world, call, effect, command):
 
 @pytest.mark.parametrize("command", ["apply", "undo"])
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=EIO"])
-@pytest.mark.parametrize("call", ["renameat2", "renameat", "fsync"])
+@pytest.mark.parametrize("call", ["renameat2", "renameat",
+                                  pytest.param("fsync", marks=pytest.mark.slow)])
 @pytest.mark.once
 def test_at_every_step(world, command, fault, call):
     undone = state(world)

@@ -209,7 +209,7 @@ def test_allow_and_revoke_are_recorded(world, servers):
 
 def test_every_event_is_documented():
     source = "".join(path.read_text() for path in (TOP / "src").rglob("*.c"))
-    names = set(re.findall(r'(?:"event",\s+|report_event\(|new_event\()"([a-z]+)"', source))
+    names = set(re.findall(r'(?:"event",\s+|report_event\(|new_event\(\w+, )"([a-z]+)"', source))
     assert len(names) > 18
     for page, form in (("docs/audit.md", "`{}`"), ("man/berm.1.scd", "*{}*")):
         assert [name for name in names if form.format(name) not in (TOP / page).read_text()] == []

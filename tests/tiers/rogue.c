@@ -85,8 +85,11 @@ int main(int argc, char **argv)
     struct ports ports;
     uint32_t streams[3];
 
-    if (argc > 1 && text_equal(argv[1], BOOT_ARGUMENT) && boot_machine(&ports, &err) == 0)
+    if (argc > 1 && text_equal(argv[1], BOOT_ARGUMENT) && boot_machine(&ports, &err) == 0) {
         tunnel.in = tunnel.out = ports.tunnel;
+        while (boot_await(&ports, &err) > 0)
+            continue;
+    }
     hear(&message);
     tunnel_send_number(&tunnel, MSG_READY, 0, 0);
     flush();
