@@ -59,7 +59,7 @@ static void drop_settings(json_t *event)
 
     json_object_foreach_safe(event, next, key, value)
     {
-        if (!words_have(WORDS("seq", "time", "sandbox", "event", "version", "tier"), key))
+        if (!words_have(WORDS("seq", "time", "sandbox", "version", "tier", "event"), key))
             json_object_del(event, key);
     }
 }

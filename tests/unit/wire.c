@@ -73,7 +73,8 @@ TEST(a_request_that_is_cut_short_anywhere_is_refused)
         if (cut > message.body.len)
             break;
         buf_set_len(&message.body, message.body.len - cut);
-        assert_int_equal(spawn_request_decode(&message, &request, &err), -1);
+        /* An earlier release sends it without its last two numbers. */
+        assert_int_equal(spawn_request_decode(&message, &request, &err), cut == 16 ? 0 : -1);
     }
 }
 
