@@ -10,7 +10,7 @@
 #include "base/units.h"
 
 /* Raise it with any change to what the layer holds. */
-#define RECIPE "2"
+#define RECIPE "3"
 #define USER_ID 1000
 
 /* All that is taken from the host's /etc. None names the machine, or is a place for credentials. */
@@ -35,12 +35,15 @@ static const struct {
     {"run/berm-interpreter", 0755},
     {"srv", 0755},
     {"mnt", 0755},
+    {"etc/pam.d", 0755},
     {"etc/profile.d", 0755},
-    {"usr/local/bin", 0755},
-    {"usr/local/etc", 0755},
-    {"usr/local/lib", 0755},
-    {"usr/local/sbin", 0755},
-    {"usr/local/share", 0755},
+    /* Programs written for E2B run `npm install -g` without sudo. */
+    {"usr/local", 0755, true},
+    {"usr/local/bin", 0755, true},
+    {"usr/local/etc", 0755, true},
+    {"usr/local/lib", 0755, true},
+    {"usr/local/sbin", 0755, true},
+    {"usr/local/share", 0755, true},
     {"var/cache/fontconfig", 0755, true},
     {"var/lib", 0755},
     {"var/log", 0755},
@@ -58,13 +61,16 @@ static const char *const files[][2] = {
     {"etc/group", "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n"},
     {"etc/hostname", "sandbox\n"},
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
+    /* For su and runuser. No account has a password. */
+    {"etc/pam.d/other", "auth required pam_rootok.so\naccount required pam_permit.so\n"
+                        "session required pam_permit.so\n"},
     /* With one id, or with a tenant's, a repository is often another user's. */
     {"etc/gitconfig", "[safe]\n\tdirectory = *\n"},
     /* What pip installs here cannot break the host's Python. */
     {"etc/pip.conf", "[global]\nbreak-system-packages = true\n"},
     /* Unlike a distribution's, it keeps the PATH that the caller has set. */
     {"etc/profile", "PATH=$PATH:$HOME/.local/bin\n"
-"if [ -n \"${PS1-}\" ] && [ -n \"${BASH-}\" ]; then\n"
+                    "if [ -n \"${PS1-}\" ] && [ -n \"${BASH-}\" ]; then\n"
                     "    PS1='\\u@\\h:\\w\\$ '\n"
                     "fi\n"
                     "for script in /etc/profile.d/*.sh; do\n"
@@ -231,7 +237,8 @@ int hosted_find(const struct state *state, uint32_t tenant, struct image *image,
     made.user = text_copy("user");
     made.home = text_copy(HOSTED_HOME);
     made.dir = text_copy(HOSTED_HOME);
-    strv_add_words(&made.env, WORDS("LANG=C.UTF-8", "SHELL=/bin/bash", "NPM_CONFIG_PREFIX=/usr/local"));
+    strv_add_words(&made.env,
+                   WORDS("LANG=C.UTF-8", "SHELL=/bin/bash", "NPM_CONFIG_PREFIX=/usr/local"));
     strv_add_words(&made.command, WORDS("/bin/bash", "-l"));
     TRY(state_note_ranges(state, &made.ids, err));
     TRY(process_in_child(build, &(struct job){&layers, reference, &made}, err));

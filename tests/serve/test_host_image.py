@@ -35,6 +35,7 @@ def test_it_has_the_hosts_programs_and_nothing_else_of_the_host(world):
         if grep -w {socket.gethostname()} /etc/hosts || sudo touch /usr/bin/x; then exit 1; fi
         python3 -m pip install --no-index --quiet pip
         sudo touch /etc/a /root/a /opt/a /srv/a /usr/local/bin/a
+        sudo su -c true; mkdir /usr/local/lib/node_modules; touch /usr/local/bin/b
         touch /code/a /tmp/a; echo new >new.txt; python3 -c 'import os; os.rename("docs", "book")'
         """)
     world.berm("snapshot", "box", "one")
