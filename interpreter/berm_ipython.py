@@ -58,8 +58,15 @@ def main() -> None:
         with contextlib.suppress(Exception):
             if formats:
                 formats = {**json.loads(json.dumps(describe(value), allow_nan=False)), **formats}
+        # As in E2B, a string's text has no quotes around it.
+        if isinstance(value, str) and formats.get("text/plain") == repr(value):
+            formats["text/plain"] = str.__repr__(value)[1:-1]
         return formats, metadata
 
+    # Else Image.show() prefers a desktop's viewer, and gives no result.
+    with contextlib.suppress(Exception):
+        viewers = importlib.import_module("PIL.ImageShow")
+        viewers.register(viewers.IPythonViewer, 0)
     app.shell.display_formatter.format = enriched
     app.shell.lend_variables = lend_variables
     app.start()

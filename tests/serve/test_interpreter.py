@@ -33,15 +33,25 @@ def test_python_keeps_state_and_gives_rich_results(service):
         assert.deepEqual(table.data, {a: [1, null], b: ["z", "z"]});
         assert.match(table.html, /<table/);
         assert.match(table.text, /NaN/);
-        const [line, bars] = (await run(`import matplotlib.pyplot as plt
+        const [line, bars, dated, boxes, image] = (await run(`import matplotlib.pyplot as plt
 plt.plot([1, 2], [3, 4], label='up'); plt.xlabel('Time (s)'); plt.title('T'); plt.show()
-plt.bar(['p', 'q'], [5, 6]); plt.show()`)).results;
+plt.bar(['p', 'q'], [5, 6]); plt.show()
+plt.plot(pandas.date_range('2020', periods=2), ['p', 'q']); plt.show()
+plt.boxplot([1, 2, 3, 4, 50], showmeans=True); plt.show()
+import PIL.Image; PIL.Image.new('RGB', (1, 1)).show()`)).results;
         assert.equal(Buffer.from(line.png, "base64").toString("latin1", 1, 4), "PNG");
         const {type, title, x_unit, elements} = line.chart;
         assert.deepEqual([type, title, x_unit, elements],
                          ["line", "T", "s", [{label: "up", points: [[1, 3], [2, 4]]}]]);
         assert.deepEqual(bars.chart.elements.map(bar => [bar.label, bar.value]),
                          [["p", 5], ["q", 6]]);
+        assert.deepEqual([dated.chart.x_scale, dated.chart.y_scale, dated.chart.elements[0].points],
+                         ["datetime", "categorical",
+                          [["2020-01-01T00:00:00", "p"], ["2020-01-02T00:00:00", "q"]]]);
+        assert.deepEqual(boxes.chart.elements, [{label: "1", min: 1, first_quartile: 2, median: 3,
+                                                 third_quartile: 4, max: 4, outliers: [50]}]);
+        assert.ok(image.png);
+        assert.equal((await run("'bare'")).text, "bare");
         assert.equal((await box.commands.run("ls -A")).stdout, "");
         assert.equal((await run("os._exit(3)")).error.name, "KernelDied");
         """)
