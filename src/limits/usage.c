@@ -2,13 +2,16 @@
 
 #include <ctype.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 
 #include "base/dir.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "limits/cgroup.h"
@@ -201,7 +204,7 @@ static uint64_t sum_memory(int proc, const struct strv *pids, void *const *count
     return total;
 }
 
-void usage_measure(const struct usage_source *source, uint64_t memory_limit, struct usage *usage)
+static void measure(const struct usage_source *source, uint64_t memory_limit, struct usage *usage)
 {
     AUTO_STRV names = {0};
     AUTO_STRV pids = {0};
@@ -223,6 +226,49 @@ void usage_measure(const struct usage_source *source, uint64_t memory_limit, str
     bool doubtful = memory_limit > 0 && usage->memory + estimate > memory_limit;
     usage->memory += doubtful ? sum_memory(source->proc, &pids, &counted) : estimate;
     tdestroy(counted, forget_inode);
+}
+
+static bool has_other_ids(int proc)
+{
+    AUTO_STRV names = {0};
+    struct stat st;
+
+    dir_list(proc, SIZE_MAX, &names);
+    STRV_EACH (name, &names)
+        if (isdigit((unsigned char)*name) && fstatat(proc, name, &st, 0) == 0 &&
+            st.st_uid != geteuid())
+            return true;
+    return false;
+}
+
+/* The open files of a subordinate id, gVisor's memory among them, show only in its namespace. */
+static bool measure_inside(const struct usage_source *source, uint64_t memory_limit,
+                           struct usage *usage)
+{
+    AUTO_FD users = openat(source->proc, "1/ns/user", O_RDONLY | O_CLOEXEC);
+    struct usage *shared =
+        mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    if (shared == MAP_FAILED)
+        return false;
+    pid_t pid = users < 0 ? -1 : fork();
+    if (pid == 0) {
+        if (setns(users, CLONE_NEWUSER) < 0)
+            _exit(1);
+        measure(source, memory_limit, shared);
+        _exit(0);
+    }
+    bool done = pid > 0 && process_wait(pid) == 0;
+    *usage = *shared;
+    munmap(shared, sizeof(*shared));
+    return done;
+}
+
+void usage_measure(const struct usage_source *source, uint64_t memory_limit, struct usage *usage)
+{
+    if (geteuid() == 0 || !has_other_ids(source->proc) ||
+        !measure_inside(source, memory_limit, usage))
+        measure(source, memory_limit, usage);
 }
 
 static enum walk_step add_blocks(const struct walk_entry *entry, void *bytes)

@@ -20,6 +20,10 @@ def test_an_image_has_its_user_its_root_and_sudo(world, many):
     world.berm("stop", "box")
     world.exec("test -e /etc/made")
     assert world.changes("box") == {"new": "added"}
+    if many and world.tier == "gvisor":
+        # Its memory is a file that a subordinate id holds open.
+        assert "memory limit of 100M" in world.run("dd if=/dev/zero of=/dev/null bs=250M count=999",
+                                                   "--memory", "100M", status=137).stderr
 
 
 def goes_on(world, name):
