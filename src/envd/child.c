@@ -21,6 +21,8 @@ static int open_terminal(const struct launch *launch, struct child *child, int s
     TRY(stdio[1] = fd_copy(stdio[0]));
     TRY(stdio[2] = fd_copy(stdio[0]));
     TRY(child->outputs[0] = fd_copy(child->input));
+    if (terminal_is_mute(child->input) && ioctl(stdio[0], TIOCSCTTY, 0) == 0)
+        TRY(child->controlled = fd_copy(stdio[0]));
     return ioctl(stdio[0], TIOCSWINSZ, &(struct winsize){launch->rows, launch->columns});
 }
 
@@ -47,13 +49,16 @@ static int become(const struct account *user)
 }
 
 /* It fails as it would under a shell, with a message and a status. */
-static _Noreturn void run(const struct launch *launch, const int stdio[3])
+static _Noreturn void run(const struct launch *launch, const int stdio[3], int controlled)
 {
-    setsid();
+    if (controlled < 0)
+        setsid();
+    else if (setpgid(0, 0) == 0)
+        tcsetpgrp(controlled, getpid());
     for (int fd = 0; fd < 3; fd++)
         if (stdio[fd] >= 0)
             dup2(stdio[fd], fd);
-    if (launch->has_terminal)
+    if (launch->has_terminal && controlled < 0)
         ioctl(STDIN_FILENO, TIOCSCTTY, 0);
     process_reset_signals();
     environ = (char **)strv_words(&launch->env);
@@ -67,7 +72,7 @@ int child_start(const struct launch *launch, struct child *child, struct error *
 {
     int stdio[3] = {-1, -1, -1};
 
-    *child = (struct child){-1, -1, {-1, -1}};
+    *child = (struct child){-1, -1, {-1, -1}, -1};
     if (become(launch->user) < 0)
         return FAIL_ERRNO(err, "cannot become %s", launch->user->name);
     if (chdir(launch->dir) < 0)
@@ -76,7 +81,7 @@ int child_start(const struct launch *launch, struct child *child, struct error *
     if ((launch->has_terminal ? open_terminal : open_pipes)(launch, child, stdio) == 0)
         child->pid = fork();
     if (child->pid == 0)
-        run(launch, stdio);
+        run(launch, stdio, child->controlled);
     for (int fd = 0; fd < 3; fd++)
         fd_close(&stdio[fd]);
     return child->pid < 0 ? FAIL_ERRNO(err, "error starting process") : 0;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
+#include <termios.h>
 
 #include "base/base64.h"
 #include "base/file.h"
@@ -233,6 +234,23 @@ static int borrow_input(const json_t *message, struct input *input, struct error
     return 0;
 }
 
+static int signal_foreground(const struct input *input, int number, struct error *err)
+{
+    AUTO_JSON *message = json_pack("{s{si}}", "process", "pid", input->pid);
+
+    return ask(message, MEET_SIGNAL, (uint64_t)number, err);
+}
+
+static int signal_of(const struct termios *modes, cc_t key)
+{
+    if (!(modes->c_lflag & ISIG) || key == _POSIX_VDISABLE)
+        return 0;
+    return key == modes->c_cc[VINTR]   ? SIGINT
+           : key == modes->c_cc[VQUIT] ? SIGQUIT
+           : key == modes->c_cc[VSUSP] ? SIGTSTP
+                                       : 0;
+}
+
 static int write_input(const struct request *request, const struct input *input,
                        const json_t *message, struct error *err)
 {
@@ -249,11 +267,22 @@ static int write_input(const struct request *request, const struct input *input,
                     for_terminal ? "no tty: write to its stdin" : "a tty: write to its pty");
     if (input->fd < 0)
         return FAIL(err, "error writing to stdin: stdin not enabled or closed");
+    struct termios modes = {0};
+    if (for_terminal && terminal_is_mute(input->fd))
+        tcgetattr(input->fd, &modes);
     /* A pipe that has room takes PIPE_BUF at once, so a client that gives up is noticed. */
     for (size_t done = 0, len; done < bytes.len; done += len) {
         struct pollfd watched[] = {{input->fd, POLLOUT, 0}, {request->http->fd, POLLRDHUP, 0}};
+        int number = signal_of(&modes, (cc_t)bytes.data[done]);
 
-        len = LESSER(bytes.len - done, PIPE_BUF);
+        len = 1;
+        if (number) {
+            TRY(signal_foreground(input, number, err));
+            continue;
+        }
+        while (len < LESSER(bytes.len - done, PIPE_BUF) &&
+               !signal_of(&modes, (cc_t)bytes.data[done + len]))
+            len++;
         if (poll(watched, COUNT(watched), -1) > 0 && !watched[0].revents)
             return FAIL(err, "the client has gone");
         if (fd_write_all(input->fd, bytes.data + done, len) < 0)
@@ -292,7 +321,7 @@ int process_update_call(struct request *request, struct error *err)
     TRY(borrow_input(request->input, &input, err));
     if (terminal && (!input.is_terminal || ioctl(input.fd, TIOCSWINSZ, &size) < 0))
         return FAIL(err, "error resizing tty: the process has none");
-    return 0;
+    return terminal && terminal_is_mute(input.fd) ? signal_foreground(&input, SIGWINCH, err) : 0;
 }
 
 int process_signal_call(struct request *request, struct error *err)

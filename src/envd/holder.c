@@ -48,13 +48,21 @@ static void add_follower(struct holder *holder, int *peer)
     if (holder->follower_count == FOLLOWERS_MAX) {
         (void)HTTP_FAIL(&err, 429, "a process may have %d connections", FOLLOWERS_MAX);
         message_send_error(*peer, MEET_FAILED, 0, &err);
-    } else if (message_send_number(*peer, MEET_STARTED, 0, (uint64_t)holder->child.pid, &err) == 0) {
+    } else if (message_send_number(*peer, MEET_STARTED, 0, (uint64_t)holder->child.pid, &err) ==
+               0) {
         holder->followers[holder->follower_count++] = fd_take(peer);
     }
 }
 
 static void send_signal(struct holder *holder, int number)
 {
+    if (number != SIGKILL && number != SIGTERM) {
+        pid_t group = tcgetpgrp(holder->child.controlled);
+
+        if (group > 1)
+            kill(-group, number);
+        return;
+    }
     holder->killed = true;
     if (!holder->exited)
         kill(holder->child.pid, number);
@@ -92,7 +100,9 @@ static void serve(struct holder *holder, int listener)
 
 static void pass_output(struct holder *holder, size_t which)
 {
-    AUTO_MESSAGE message = {.type = holder->launch->has_terminal ? MEET_TERMINAL : which ? MEET_STDERR : MEET_STDOUT};
+    AUTO_MESSAGE message = {.type = holder->launch->has_terminal ? MEET_TERMINAL
+                                    : which                      ? MEET_STDERR
+                                                                 : MEET_STDOUT};
     ssize_t got = read(holder->child.outputs[which], buf_reserve(&message.body, PIECE), PIECE);
 
     if (got > 0) {
@@ -127,7 +137,13 @@ static bool has_output(const struct holder *holder)
 
 static void take_turn(struct holder *holder)
 {
-    enum { CHILDREN = 2, BY_SLOT, BY_PID, LAGGARD, WATCHED };
+    enum {
+        CHILDREN = 2,
+        BY_SLOT,
+        BY_PID,
+        LAGGARD,
+        WATCHED
+    };
     struct pollfd watched[WATCHED] = {
         {holder->child.outputs[0], POLLIN, 0}, {holder->child.outputs[1], POLLIN, 0},
         {holder->children, POLLIN, 0},         {holder->by_slot, POLLIN, 0},

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <unistd.h>
+
 #include "envd/envd.h"
 
 /* Each listens under its command's pid, and at the lowest free slot, by which they are listed. */
@@ -27,6 +29,13 @@ int holder_start(const struct launch *launch, struct error *err);
 struct child {
     pid_t pid;
     int input, outputs[2]; /* a terminal is the input and the first output */
+    int controlled;        /* the terminal's inner end, if it is mute */
 };
+
+/* gVisor's terminals send no signals, and tell their foreground only within their session. */
+static inline bool terminal_is_mute(int master)
+{
+    return tcgetpgrp(master) < 0;
+}
 
 int child_start(const struct launch *launch, struct child *child, struct error *err);

@@ -60,6 +60,10 @@ def test_commands_and_terminals(service):
         await type("stty size\n");
         await until(() => screen.includes("20 90"));
         await pty.resize(shell.pid, {cols: 70, rows: 30});
+        await type("sh -c 'echo $((6 * 111)); exec sleep 600'\n");
+        await until(() => screen.includes("666"));
+        await type("\x03");
+        await until(() => /666[^]*\$ $/.test(screen));
         await type("stty size; exit 4\n");
         await assert.rejects(shell.wait(), {exitCode: 4});
         assert.match(screen, /30 70/);
