@@ -71,10 +71,10 @@ void lasting_wake(struct supervisor *supervisor, uint32_t id)
 
     life->last_started = id;
     life->vacant = false;
+    watchdog_wake(&supervisor->watchdog);
     if (!life->asleep)
         return;
     life->asleep = false;
-    watchdog_wake(&supervisor->watchdog);
     supervisor->oversight.cpu_due = now + SLEEP_DELAY;
     if (supervisor->chores[CHORE_SEARCH].pid == 0)
         supervisor->oversight.search_due = now + SLEEP_DELAY / 2;

@@ -137,6 +137,8 @@ static int keep_time(struct supervisor *supervisor)
 
     if (now >= supervisor->watchdog.next_look) {
         watchdog_look(&supervisor->watchdog, &supervisor->jail, false);
+        if (supervisor->life.vacant && !supervisor_has_guest(supervisor))
+            watchdog_sleep(&supervisor->watchdog);
         /* A process may have started since, or have had a timer wake it. */
         if (supervisor->frozen && !supervisor_has_guest(supervisor) &&
             (supervisor->watchdog.throttled || supervisor->paused))
