@@ -74,7 +74,8 @@ void network_work(struct bridge *bridge, const struct pollfd *watched)
             continue;
         ssize_t got = recv(bridge->lookups[slot], answer, sizeof(answer), 0);
         if (got > 0)
-            tunnel_send(&bridge->tunnel, &(struct message){MSG_LOOKUP, slot, {answer, (size_t)got}});
+            tunnel_send(&bridge->tunnel,
+                        &(struct message){MSG_LOOKUP, slot, {answer, (size_t)got}});
         fd_close(&bridge->lookups[slot]);
     }
     FOR_EACH (published, &bridge->published)
@@ -136,7 +137,8 @@ int network_serve(struct bridge *bridge, struct message *request, struct error *
         const char *path = message_text(request);
 
         tunnel_attach(&bridge->tunnel, request->id,
-                      *path ? dial_socket(bridge, path) : place_dial(address, port), TUNNEL_BOTH, 0);
+                      *path ? dial_socket(bridge, path) : place_dial(address, port), TUNNEL_BOTH,
+                      0);
     } else {
         return FAIL(err, "it opened a stream that it may not");
     }

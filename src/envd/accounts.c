@@ -20,7 +20,8 @@ int account_find(const char *name, uid_t own_uid, struct account *account, struc
 
     for (const struct passwd *entry; accounts && (entry = fgetpwent(accounts));) {
         if (is_own ? entry->pw_uid == own_uid : text_equal(entry->pw_name, name)) {
-            *account = (struct account){text_copy(entry->pw_name), text_copy(*entry->pw_dir == '/' ? entry->pw_dir : "/"),
+            *account = (struct account){text_copy(entry->pw_name),
+                                        text_copy(*entry->pw_dir == '/' ? entry->pw_dir : "/"),
                                         entry->pw_uid, entry->pw_gid};
             return 0;
         }
@@ -28,7 +29,8 @@ int account_find(const char *name, uid_t own_uid, struct account *account, struc
     if (!is_own && !text_equal(name, "root"))
         return HTTP_FAIL(err, 401, "invalid username: '%.100s'", name);
     uid_t uid = is_own ? own_uid : 0;
-    *account = (struct account){uid ? text_format("%u", uid) : text_copy("root"), text_copy("/"), uid, uid};
+    *account = (struct account){uid ? text_format("%u", uid) : text_copy("root"), text_copy("/"),
+                                uid, uid};
     return 0;
 }
 

@@ -87,7 +87,9 @@ int connect_await(struct request *request, int fd, const char *keepalive, struct
     for (;;) {
         struct pollfd watched[] = {{fd, POLLIN, 0}, {request->http->fd, POLLRDHUP, 0}};
         int64_t left = request->deadline - clock_steady();
-        int ready = left > 0 ? poll(watched, COUNT(watched), (int)(LESSER(left, request->quiet) / NS_PER_MS) + 1) : 0;
+        int ready = left > 0 ? poll(watched, COUNT(watched),
+                                    (int)(LESSER(left, request->quiet) / NS_PER_MS) + 1)
+                             : 0;
 
         if (clock_steady() >= request->deadline)
             return HTTP_FAIL(err, 504, "context deadline exceeded");
@@ -119,7 +121,8 @@ int64_t connect_number(const json_t *message, const char *name)
 {
     const json_t *value = connect_field(message, name);
 
-    return json_is_string(value) ? strtoll(json_string_value(value), NULL, 10) : json_integer_value(value);
+    return json_is_string(value) ? strtoll(json_string_value(value), NULL, 10)
+                                 : json_integer_value(value);
 }
 
 /* Also leaves in `err->code` the status that Connect pairs with the code. */
@@ -129,10 +132,17 @@ static json_t *describe_failure(struct error *err)
         int given, status;
         const char *code;
     } codes[] = {
-        {400, 400, "invalid_argument"},   {401, 401, "unauthenticated"},    {403, 403, "permission_denied"},
-        {404, 404, "not_found"},          {409, 409, "already_exists"},     {413, 429, "resource_exhausted"},
-        {429, 429, "resource_exhausted"}, {507, 429, "resource_exhausted"}, {501, 501, "unimplemented"},
-        {504, 504, "deadline_exceeded"},  {0, 500, "internal"},
+        {400, 400, "invalid_argument"},
+        {401, 401, "unauthenticated"},
+        {403, 403, "permission_denied"},
+        {404, 404, "not_found"},
+        {409, 409, "already_exists"},
+        {413, 429, "resource_exhausted"},
+        {429, 429, "resource_exhausted"},
+        {507, 429, "resource_exhausted"},
+        {501, 501, "unimplemented"},
+        {504, 504, "deadline_exceeded"},
+        {0, 500, "internal"},
     };
     size_t i = 0;
 
@@ -170,7 +180,8 @@ void connect_serve(struct request *request, enum call_kind kind, envd_handler *h
     struct http *http = request->http;
     struct error err;
 
-    if (!fields_have_token(&http->fields, "content-type", kind == CALL_UNARY ? "application/json" : STREAM_TYPE)) {
+    if (!fields_have_token(&http->fields, "content-type",
+                           kind == CALL_UNARY ? "application/json" : STREAM_TYPE)) {
         http_reply_error(http, 415, "this envd speaks Connect with JSON only");
         return;
     }

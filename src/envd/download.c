@@ -16,13 +16,20 @@
 static const char *type_of(const char *path)
 {
     static const char *const types[][2] = {
-        {".txt", "text/plain; charset=utf-8"}, {".html", "text/html; charset=utf-8"},
-        {".css", "text/css; charset=utf-8"},   {".js", "text/javascript; charset=utf-8"},
-        {".csv", "text/csv; charset=utf-8"},   {".json", "application/json"},
-        {".pdf", "application/pdf"},           {".png", "image/png"},
-        {".jpg", "image/jpeg"},                {".jpeg", "image/jpeg"},
-        {".gif", "image/gif"},                 {".svg", "image/svg+xml"},
-        {".webp", "image/webp"},               {".mp4", "video/mp4"},
+        {".txt", "text/plain; charset=utf-8"},
+        {".html", "text/html; charset=utf-8"},
+        {".css", "text/css; charset=utf-8"},
+        {".js", "text/javascript; charset=utf-8"},
+        {".csv", "text/csv; charset=utf-8"},
+        {".json", "application/json"},
+        {".pdf", "application/pdf"},
+        {".png", "image/png"},
+        {".jpg", "image/jpeg"},
+        {".jpeg", "image/jpeg"},
+        {".gif", "image/gif"},
+        {".svg", "image/svg+xml"},
+        {".webp", "image/webp"},
+        {".mp4", "video/mp4"},
     };
 
     for (size_t i = 0; i < COUNT(types); i++)
@@ -37,7 +44,9 @@ static void name_file(struct http *http, const char *name)
 
     for (const unsigned char *at = (const unsigned char *)name; *at; at++)
         buf_printf(&encoded, isalnum(*at) || strchr("-._", *at) ? "%c" : "%%%02X", *at);
-    AUTO_FREE char *value = text_format("inline; filename%s%s", encoded.len == strlen(name) ? "=" : "*=utf-8''", buf_text(&encoded));
+    AUTO_FREE char *value =
+        text_format("inline; filename%s%s", encoded.len == strlen(name) ? "=" : "*=utf-8''",
+                    buf_text(&encoded));
     fields_set(&http->reply, "Content-Disposition", value);
 }
 
@@ -92,7 +101,8 @@ static int send_gzipped(struct http *http, int fd)
     AUTO(end_deflating) z_stream stream = {0};
     Bytef piece[PIECE], packed[PIECE];
 
-    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) != Z_OK)
+    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) !=
+        Z_OK)
         return -1;
     for (ssize_t got = 1; got > 0;) {
         TRY(got = read(fd, piece, sizeof(piece)));
@@ -109,7 +119,8 @@ static int send_gzipped(struct http *http, int fd)
     return 0;
 }
 
-static int send_file(struct http *http, int fd, const struct stat *st, const char *path, struct error *err)
+static int send_file(struct http *http, int fd, const struct stat *st, const char *path,
+                     struct error *err)
 {
     const char *unless = fields_get(&http->fields, "if-range");
     char date[64];
@@ -118,26 +129,33 @@ static int send_file(struct http *http, int fd, const struct stat *st, const cha
 
     if (st->st_size == 0 && pread(fd, date, 1, 0) == 0)
         len = 0;
-    strftime(date, sizeof(date), DATE_FORMAT, gmtime_r(&st->st_mtime, &(struct tm){0}) ?: &(struct tm){0});
+    strftime(date, sizeof(date), DATE_FORMAT,
+             gmtime_r(&st->st_mtime, &(struct tm){0}) ?: &(struct tm){0});
     fields_set(&http->reply, "Last-Modified", date);
     fields_set(&http->reply, "Accept-Ranges", "bytes");
     fields_set(&http->reply, "Vary", "Accept-Encoding");
     if (text_equal(fields_get(&http->fields, "if-modified-since"), date))
         return http_reply_json(http, 304, NULL), 0;
-    int status = choose_range(!unless || text_equal(unless, date) ? fields_get(&http->fields, "range") : NULL,
-                              st->st_size, &first, &len);
-    AUTO_FREE char *range = status == 206 ? text_format("bytes %lld-%lld/%lld", (long long)first, (long long)(first + len - 1), (long long)st->st_size)
-                                          : text_format("bytes */%lld", (long long)st->st_size);
+    int status = choose_range(
+        !unless || text_equal(unless, date) ? fields_get(&http->fields, "range") : NULL,
+        st->st_size, &first, &len);
+    AUTO_FREE char *range = status == 206
+                                ? text_format("bytes %lld-%lld/%lld", (long long)first,
+                                              (long long)(first + len - 1), (long long)st->st_size)
+                                : text_format("bytes */%lld", (long long)st->st_size);
     if (status != 200)
         fields_set(&http->reply, "Content-Range", range);
     if (status == 416)
         return HTTP_FAIL(err, 416, "the range is malformed, or outside the file");
-    bool gzips = status == 200 && len >= GZIP_MIN && fields_have_token(&http->fields, "accept-encoding", "gzip");
+    bool gzips = status == 200 && len >= GZIP_MIN &&
+                 fields_have_token(&http->fields, "accept-encoding", "gzip");
     if (gzips)
         fields_set(&http->reply, "Content-Encoding", "gzip");
     name_file(http, path_name(path));
-    if ((first > 0 && lseek(fd, first, SEEK_SET) < 0) || http_begin(http, status, type_of(path), gzips ? -1 : len) < 0 ||
-        (!text_equal(http->method, "HEAD") && (gzips ? send_gzipped(http, fd) : send_plain(http, fd, len)) < 0))
+    if ((first > 0 && lseek(fd, first, SEEK_SET) < 0) ||
+        http_begin(http, status, type_of(path), gzips ? -1 : len) < 0 ||
+        (!text_equal(http->method, "HEAD") &&
+         (gzips ? send_gzipped(http, fd) : send_plain(http, fd, len)) < 0))
         return FAIL(err, "cannot send '%s'", path);
     http_end(http);
     return 0;
@@ -154,6 +172,7 @@ int files_download(struct request *request, struct error *err)
     if (fd < 0 || fstat(fd, &st) < 0)
         return files_fail("read", path, err);
     if (!S_ISREG(st.st_mode))
-        return HTTP_FAIL(err, 400, "path '%s' is %s", path, S_ISDIR(st.st_mode) ? "a directory" : "not a regular file");
+        return HTTP_FAIL(err, 400, "path '%s' is %s", path,
+                         S_ISDIR(st.st_mode) ? "a directory" : "not a regular file");
     return send_file(request->http, fd, &st, path, err);
 }

@@ -36,7 +36,8 @@ typedef int envd_handler(struct request *request, struct error *err);
 
 envd_handler process_start_call, process_connect_call, process_list_call, process_update_call,
     process_input_call, process_stream_input_call, process_signal_call, process_close_call;
-envd_handler files_stat_call, files_make_dir_call, files_move_call, files_list_call, files_remove_call;
+envd_handler files_stat_call, files_make_dir_call, files_move_call, files_list_call,
+    files_remove_call;
 envd_handler watch_stream_call, watch_create_call, watch_events_call, watch_remove_call;
 envd_handler files_upload, files_download, metrics_report;
 
@@ -48,7 +49,8 @@ json_t *account_name(bool of_group, unsigned id);
 void account_free(struct account *account);
 
 /* Makes a client's path absolute. It is relative to the user's home, for which "~" stands too. */
-int files_resolve(const struct request *request, const char *path, char **resolved, struct error *err);
+int files_resolve(const struct request *request, const char *path, char **resolved,
+                  struct error *err);
 
 /* Makes the missing directories of `path`, for the user. */
 int files_make_dirs(const struct request *request, const char *path, struct error *err);

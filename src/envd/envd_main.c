@@ -84,7 +84,8 @@ static int identify(struct request *request, enum call_kind kind, struct error *
     AUTO_FREE char *name = kind == CALL_PLAIN ? http_query(request->http, "username") : NULL;
     AUTO_BUF pair = {0};
 
-    if (!name && given && text_starts(given, "Basic ") && base64_decode(given + strlen("Basic "), &pair))
+    if (!name && given && text_starts(given, "Basic ") &&
+        base64_decode(given + strlen("Basic "), &pair))
         name = text_slice(buf_text(&pair), strcspn(buf_text(&pair), ":"));
     return account_find(name, request->own_uid, &request->user, err);
 }

@@ -1,4 +1,5 @@
-/* The unary calls of filesystem.Filesystem. As in E2B, root does the work and the user owns the result. */
+/* The unary calls of filesystem.Filesystem. As in E2B, root does the work and the user owns the
+ * result. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,13 +14,15 @@
 #define LISTED_MAX 100000
 #define METADATA_MAX 4096
 
-int files_resolve(const struct request *request, const char *path, char **resolved, struct error *err)
+int files_resolve(const struct request *request, const char *path, char **resolved,
+                  struct error *err)
 {
     if (strlen(path) >= PATH_MAX)
         return HTTP_FAIL(err, 400, "the path is too long");
     if (path[0] == '~' && path[1] && path[1] != '/')
         return HTTP_FAIL(err, 400, "cannot expand another user's home in '%s'", path);
-    *resolved = path_absolute(request->user.home, path[0] == '~' ? path + 1 + strspn(path + 1, "/") : path);
+    *resolved =
+        path_absolute(request->user.home, path[0] == '~' ? path + 1 + strspn(path + 1, "/") : path);
     return 0;
 }
 
@@ -63,12 +66,14 @@ json_t *files_metadata(const char *path)
     json_t *metadata = NULL;
 
     for (const char *name = names; name - names < len; name += strlen(name) + 1) {
-        ssize_t got = text_starts(name, METADATA_PREFIX) ? getxattr(path, name, value, sizeof(value)) : -1;
+        ssize_t got =
+            text_starts(name, METADATA_PREFIX) ? getxattr(path, name, value, sizeof(value)) : -1;
 
         if (got < 0)
             continue;
         metadata = metadata ?: json_object();
-        json_object_set_new(metadata, name + strlen(METADATA_PREFIX), json_stringn(value, (size_t)got));
+        json_object_set_new(metadata, name + strlen(METADATA_PREFIX),
+                            json_stringn(value, (size_t)got));
     }
     return metadata;
 }
@@ -79,8 +84,14 @@ static json_t *spell_mode(mode_t mode)
     AUTO_BUF text = {0};
 
     buf_printf(&text, "%s%s%s%s%s",
-               S_ISDIR(mode) ? "d" : S_ISLNK(mode) ? "L" : S_ISFIFO(mode) ? "p" : S_ISSOCK(mode) ? "S" : S_ISREG(mode) ? "" : "D",
-               mode & S_ISUID ? "u" : "", mode & S_ISGID ? "g" : "", S_ISCHR(mode) ? "c" : "", mode & S_ISVTX ? "t" : "");
+               S_ISDIR(mode)    ? "d"
+               : S_ISLNK(mode)  ? "L"
+               : S_ISFIFO(mode) ? "p"
+               : S_ISSOCK(mode) ? "S"
+               : S_ISREG(mode)  ? ""
+                                : "D",
+               mode & S_ISUID ? "u" : "", mode & S_ISGID ? "g" : "", S_ISCHR(mode) ? "c" : "",
+               mode & S_ISVTX ? "t" : "");
     if (text.len == 0)
         buf_add_char(&text, '-');
     for (unsigned i = 0; i < 9; i++)
@@ -100,13 +111,17 @@ json_t *files_describe(const char *path)
     if (S_ISLNK(st.st_mode) && stat(path, &target) < 0)
         target.st_mode = 0;
     AUTO_FREE char *size = text_format("%lld", (long long)st.st_size);
-    return json_pack(
-        "{so ss so ss si so so so ss so* so*}", "name", json_report_text(path[1] ? path_name(path) : path), "type",
-        S_ISDIR(target.st_mode) ? "FILE_TYPE_DIRECTORY" : S_ISREG(target.st_mode) ? "FILE_TYPE_FILE" : "FILE_TYPE_UNSPECIFIED",
-        "path", json_report_text(path), "size", size, "mode", (int)(target.st_mode & 0777), "permissions",
-        spell_mode(st.st_mode), "owner", account_name(false, st.st_uid), "group", account_name(true, st.st_gid),
-        "modifiedTime", units_iso_time(clock_from_timespec(st.st_mtim)).text, "symlinkTarget",
-        S_ISLNK(st.st_mode) ? json_report_text(real ?: path) : NULL, "metadata", files_metadata(path));
+    return json_pack("{so ss so ss si so so so ss so* so*}", "name",
+                     json_report_text(path[1] ? path_name(path) : path), "type",
+                     S_ISDIR(target.st_mode)   ? "FILE_TYPE_DIRECTORY"
+                     : S_ISREG(target.st_mode) ? "FILE_TYPE_FILE"
+                                               : "FILE_TYPE_UNSPECIFIED",
+                     "path", json_report_text(path), "size", size, "mode",
+                     (int)(target.st_mode & 0777), "permissions", spell_mode(st.st_mode), "owner",
+                     account_name(false, st.st_uid), "group", account_name(true, st.st_gid),
+                     "modifiedTime", units_iso_time(clock_from_timespec(st.st_mtim)).text,
+                     "symlinkTarget", S_ISLNK(st.st_mode) ? json_report_text(real ?: path) : NULL,
+                     "metadata", files_metadata(path));
 }
 
 static int answer_entry(struct request *request, const char *path, struct error *err)
@@ -119,7 +134,8 @@ static int answer_entry(struct request *request, const char *path, struct error 
     return 0;
 }
 
-static int take_path(const struct request *request, const char *field, char **path, struct error *err)
+static int take_path(const struct request *request, const char *field, char **path,
+                     struct error *err)
 {
     return files_resolve(request, connect_text(request->input, field), path, err);
 }
@@ -139,8 +155,9 @@ int files_make_dir_call(struct request *request, struct error *err)
 
     TRY(take_path(request, "path", &path, err));
     if (stat(path, &st) == 0)
-        return S_ISDIR(st.st_mode) ? HTTP_FAIL(err, 409, "directory already exists: %s", path)
-                                   : HTTP_FAIL(err, 400, "path already exists but it is not a directory: %s", path);
+        return S_ISDIR(st.st_mode)
+                   ? HTTP_FAIL(err, 409, "directory already exists: %s", path)
+                   : HTTP_FAIL(err, 400, "path already exists but it is not a directory: %s", path);
     TRY(files_make_dirs(request, path, err));
     return answer_entry(request, path, err);
 }

@@ -33,7 +33,8 @@ static char *parameter(const char *field, const char *name)
     return NULL;
 }
 
-int multipart_open(struct multipart *form, const char *type, byte_source *source, void *context, struct error *err)
+int multipart_open(struct multipart *form, const char *type, byte_source *source, void *context,
+                   struct error *err)
 {
     AUTO_FREE char *boundary = parameter(type, "boundary");
 
@@ -90,7 +91,9 @@ static char *take_line(struct multipart *form)
 
         if (end) {
             form->taken += (size_t)(end - start) + 2;
-            return memchr(start, 0, (size_t)(end - start)) ? NULL : text_slice(start, (size_t)(end - start));
+            return memchr(start, 0, (size_t)(end - start))
+                       ? NULL
+                       : text_slice(start, (size_t)(end - start));
         }
         if (unread(form) >= LINE_LEN_MAX || fill(form) < 0)
             return NULL;
@@ -106,7 +109,8 @@ static int take_head(struct multipart *form)
 
         if (!line || !*line)
             return line ? 1 : -1;
-        if (!form->name && !form->filename && strncasecmp(line, "content-disposition:", strlen("content-disposition:")) == 0) {
+        if (!form->name && !form->filename &&
+            strncasecmp(line, "content-disposition:", strlen("content-disposition:")) == 0) {
             form->name = parameter(line, "name");
             form->filename = parameter(line, "filename");
         }

@@ -15,7 +15,8 @@ struct multipart {
 #define AUTO_MULTIPART AUTO(multipart_free) struct multipart
 
 /* `type` is the Content-Type. */
-int multipart_open(struct multipart *form, const char *type, byte_source *source, void *context, struct error *err);
+int multipart_open(struct multipart *form, const char *type, byte_source *source, void *context,
+                   struct error *err);
 
 /* Skips to the next part, and returns 0 if there is none. */
 int multipart_next(struct multipart *form, struct error *err);

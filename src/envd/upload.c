@@ -68,8 +68,10 @@ static int check_metadata(const struct http *http, struct error *err)
             continue;
         size_t len = strlen(field->name) - strlen(METADATA_FIELD);
         total += strlen(METADATA_PREFIX) + len + strlen(field->value);
-        if (len == 0 || strlen(METADATA_PREFIX) + len > XATTR_NAME_MAX || total > METADATA_TOTAL_MAX)
-            return HTTP_FAIL(err, 400, "metadata may have keys of 1 to 246 bytes, and 4096 bytes in all");
+        if (len == 0 || strlen(METADATA_PREFIX) + len > XATTR_NAME_MAX ||
+            total > METADATA_TOTAL_MAX)
+            return HTTP_FAIL(err, 400,
+                             "metadata may have keys of 1 to 246 bytes, and 4096 bytes in all");
     }
     return 0;
 }
@@ -86,7 +88,8 @@ static int write_metadata(const struct http *http, int fd)
     FOR_EACH (field, &http->fields) {
         if (!is_metadata(field))
             continue;
-        AUTO_FREE char *name = text_format(METADATA_PREFIX "%s", field->name + strlen(METADATA_FIELD));
+        AUTO_FREE char *name =
+            text_format(METADATA_PREFIX "%s", field->name + strlen(METADATA_FIELD));
         for (char *at = name; *at; at++)
             *at = (char)tolower((unsigned char)*at);
         TRY(fsetxattr(fd, name, field->value, strlen(field->value), 0));
@@ -94,7 +97,8 @@ static int write_metadata(const struct http *http, int fd)
     return 0;
 }
 
-static int write_file(const struct request *request, const char *path, byte_source *source, void *context, struct error *err)
+static int write_file(const struct request *request, const char *path, byte_source *source,
+                      void *context, struct error *err)
 {
     AUTO_FREE char *parent = path_parent(path);
     char piece[PIECE];
@@ -104,7 +108,8 @@ static int write_file(const struct request *request, const char *path, byte_sour
     /* A FIFO that nobody reads is not waited for. */
     AUTO_FD fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
     if (fd < 0)
-        return errno == EISDIR ? HTTP_FAIL(err, 400, "path is a directory: %s", path) : files_fail("create", path, err);
+        return errno == EISDIR ? HTTP_FAIL(err, 400, "path is a directory: %s", path)
+                               : files_fail("create", path, err);
     struct stat st;
     if (fstat(fd, &st) < 0 || fcntl(fd, F_SETFL, 0) < 0 ||
         (S_ISREG(st.st_mode) && fchown(fd, request->user.uid, request->user.gid) < 0))
@@ -117,8 +122,8 @@ static int write_file(const struct request *request, const char *path, byte_sour
     return write_metadata(request->http, fd) < 0 ? files_fail("set the metadata of", path, err) : 0;
 }
 
-static int store(const struct request *request, const char *given, byte_source *source, void *context,
-                 json_t *written, struct error *err)
+static int store(const struct request *request, const char *given, byte_source *source,
+                 void *context, json_t *written, struct error *err)
 {
     AUTO_FREE char *path = NULL;
 
@@ -126,20 +131,25 @@ static int store(const struct request *request, const char *given, byte_source *
     if (json_array_size(written) == FILES_MAX)
         return HTTP_FAIL(err, 400, "an upload may have %d files", FILES_MAX);
     for (size_t i = 0; i < json_array_size(written); i++)
-        if (text_equal(json_string_value(json_object_get(json_array_get(written, i), "path")), path))
-            return HTTP_FAIL(err, 400, "'%s' is twice in one upload; only the first was written", path);
+        if (text_equal(json_string_value(json_object_get(json_array_get(written, i), "path")),
+                       path))
+            return HTTP_FAIL(err, 400, "'%s' is twice in one upload; only the first was written",
+                             path);
     TRY(write_file(request, path, source, context, err));
-    json_array_append_new(written, json_pack("{so so ss so*}", "path", json_report_text(path), "name",
-                                             json_report_text(path_name(path)), "type", "file", "metadata", files_metadata(path)));
+    json_array_append_new(written, json_pack("{so so ss so*}", "path", json_report_text(path),
+                                             "name", json_report_text(path_name(path)), "type",
+                                             "file", "metadata", files_metadata(path)));
     return 0;
 }
 
-static int store_form(const struct request *request, const char *path, struct body *body, json_t *written, struct error *err)
+static int store_form(const struct request *request, const char *path, struct body *body,
+                      json_t *written, struct error *err)
 {
     AUTO_MULTIPART form = {0};
     int more;
 
-    TRY(multipart_open(&form, fields_get(&request->http->fields, "content-type"), read_body, body, err));
+    TRY(multipart_open(&form, fields_get(&request->http->fields, "content-type"), read_body, body,
+                       err));
     while ((more = multipart_next(&form, err)) > 0)
         if (text_equal(form.name, "file"))
             TRY(store(request, path ?: form.filename ?: "", multipart_read, &form, written, err));
@@ -164,7 +174,9 @@ int files_upload(struct request *request, struct error *err)
     if (fields_have_token(fields, "content-type", "multipart/form-data"))
         TRY(store_form(request, path, &body, written, err));
     else if (!fields_have_token(fields, "content-type", "application/octet-stream"))
-        return HTTP_FAIL(err, 400, "unsupported content type: send multipart/form-data or application/octet-stream");
+        return HTTP_FAIL(
+            err, 400,
+            "unsupported content type: send multipart/form-data or application/octet-stream");
     else if (!path)
         return HTTP_FAIL(err, 400, "path query parameter is required for raw body upload");
     else

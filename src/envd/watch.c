@@ -69,9 +69,11 @@ static void add_event(struct watch *watch, const char *name, uint32_t mask)
 
     for (size_t i = 0; i < COUNT(kinds); i++)
         if (mask & kinds[i].mask)
-            json_array_append_new(watch->events,
-                                  json_pack("{so ss so*}", "name", json_report_text(*name ? name : "."), "type", kinds[i].name,
-                                            "entry", watch->describes && is_there ? files_describe(path) : NULL));
+            json_array_append_new(
+                watch->events,
+                json_pack("{so ss so*}", "name", json_report_text(*name ? name : "."), "type",
+                          kinds[i].name, "entry",
+                          watch->describes && is_there ? files_describe(path) : NULL));
 }
 
 /* In one that `is_new`, what was made before the watch took hold is told of as well. */
@@ -87,8 +89,9 @@ static int add_dir(struct watch *watch, const char *name, bool is_new, struct er
     if (id < 0 && *name && errno != ENOSPC)
         return 0;
     if (id < 0 || watch->dirs.count == DIRS_MAX)
-        return id < 0 && errno != ENOSPC ? files_fail("watch", path, err)
-                                         : HTTP_FAIL(err, 429, "there are too many directories to watch");
+        return id < 0 && errno != ENOSPC
+                   ? files_fail("watch", path, err)
+                   : HTTP_FAIL(err, 429, "there are too many directories to watch");
     struct watched_dir *dir = find_dir(watch, id) ?: APPEND(&watch->dirs);
     dir->id = id;
     text_replace(&dir->name, name);
@@ -132,7 +135,9 @@ static int take_event(struct watch *watch, const struct inotify_event *event, st
     FOR_EACH (moved, &watch->dirs)
         if (event->mask & IN_MOVED_FROM && path_below(moved->name, name))
             inotify_rm_watch(watch->fd, moved->id);
-    return event->mask & (IN_CREATE | IN_MOVED_TO) ? add_dir(watch, name, event->mask & IN_CREATE, err) : 0;
+    return event->mask & (IN_CREATE | IN_MOVED_TO)
+               ? add_dir(watch, name, event->mask & IN_CREATE, err)
+               : 0;
 }
 
 /* Returns 0 if there were none. */
@@ -177,7 +182,8 @@ int watch_stream_call(struct request *request, struct error *err)
         TRY(connect_await(request, watch.fd, "{\"keepalive\":{}}", err));
         TRY(take_events(&watch, err));
         for (size_t i = 0; i < json_array_size(watch.events); i++)
-            TRY(connect_send(request, json_pack("{sO}", "filesystem", json_array_get(watch.events, i)), err));
+            TRY(connect_send(
+                request, json_pack("{sO}", "filesystem", json_array_get(watch.events, i)), err));
         json_array_clear(watch.events);
     }
 }
@@ -229,17 +235,20 @@ int watch_create_call(struct request *request, struct error *err)
     uint64_t id;
 
     TRY(watch_open(request, &watch, err));
-    AUTO_FD listener = getrandom(&id, sizeof(id), 0) == sizeof(id) ? meeting_listen(WATCHER, id) : -1;
+    AUTO_FD listener =
+        getrandom(&id, sizeof(id), 0) == sizeof(id) ? meeting_listen(WATCHER, id) : -1;
     pid_t pid = listener < 0 ? -1 : meeting_fork((int[]){listener, watch.fd}, 2);
     if (pid < 0)
         return FAIL_ERRNO(err, "error creating watcher");
     if (pid == 0)
         be_watcher(&watch, listener);
-    json_object_set_new(request->output, "watcherId", json_sprintf("w%016llx", (unsigned long long)id));
+    json_object_set_new(request->output, "watcherId",
+                        json_sprintf("w%016llx", (unsigned long long)id));
     return 0;
 }
 
-static int ask_watcher(const struct request *request, uint32_t type, struct message *answer, struct error *err)
+static int ask_watcher(const struct request *request, uint32_t type, struct message *answer,
+                       struct error *err)
 {
     const char *id = connect_text(request->input, "watcherId");
     AUTO_FD watcher = id[0] == 'w' ? meeting_connect(WATCHER, strtoull(id + 1, NULL, 16)) : -1;

@@ -42,7 +42,8 @@ static int copy(int channel, const struct spawn_request *request, struct error *
 
 static int connect_to(const void *address, socklen_t len)
 {
-    AUTO_FD fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    AUTO_FD fd =
+        socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     TRY(fd);
     TRY(message_set_patience(fd, DIAL_SECONDS));

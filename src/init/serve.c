@@ -170,7 +170,8 @@ static void steer(const struct init *init, struct message *message)
             send(minder->channel, framed.data, framed.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* A new supervisor counts its clients from 1 again, so the old ones' commands count from the top. */
+/* A new supervisor counts its clients from 1 again, so the old ones' commands count from the top.
+ */
 static void disown(struct init *init, uint32_t id)
 {
     uint32_t unused = UINT32_MAX;

@@ -286,9 +286,9 @@ int gate_change_rules(struct gate *gate, const char *rule, struct message *reque
 
     egress_encode(in_force, &copy);
     TRY(egress_decode(&copy, &changed, err));
-    TRY(request->type == MSG_ALLOW ? allow(&changed, request, err)
+    TRY(request->type == MSG_ALLOW    ? allow(&changed, request, err)
         : request->type == MSG_NARROW ? egress_narrow(&changed, rule, err)
-                                   : revoke_rule(&changed, rule, err));
+                                      : revoke_rule(&changed, rule, err));
     if (egress_inspects(&changed) && !gate->has_authority) {
         error_set(err, 0,
                   "that needs to see inside TLS, and this run started without a CA to trust");

@@ -40,7 +40,8 @@ int memory_offer(const struct sandbox *sandbox, const struct tier *tier, bool re
         return 0;
     AUTO_FREE char *guest = tier->describe ? tier->describe(launch) : text_copy("");
     AUTO_FREE char *terms = text_format(FORMAT "%s\n", guest);
-    AUTO_FD saving = dir_remove(sandbox->dir, GUEST) < 0 ? -1 : dir_make(sandbox->dir, SAVING, 0700);
+    AUTO_FD saving =
+        dir_remove(sandbox->dir, GUEST) < 0 ? -1 : dir_make(sandbox->dir, SAVING, 0700);
     AUTO_FD dir = dir_open_beneath(sandbox->dir, GUEST);
     /* It fits the files only until something runs, so it is used once. */
     if (saving < 0 || file_create(dir, TERMS, terms, strlen(terms), 0600) < 0 ||
@@ -50,7 +51,8 @@ int memory_offer(const struct sandbox *sandbox, const struct tier *tier, bool re
     if (had && resumes && has_terms(sandbox->dir, terms))
         launch->saved = path_join(sandbox->path, SAVED);
     else if (had)
-        say("%s starts with its files, but without the processes of its snapshot: %s", sandbox->name,
+        say("%s starts with its files, but without the processes of its snapshot: %s",
+            sandbox->name,
             resumes ? "its tier, limits or runtime have changed" : "only exec resumes those");
     return 0;
 }

@@ -172,8 +172,8 @@ static void observe_command(struct supervisor *supervisor, const struct trapped_
     } else {
         calls_resume(supervisor, seen->id, line ? EPERM : 0, false);
         /* It runs for each request of a client, and what it starts is recorded. */
-        bool is_envd = !line && supervisor->task->layout->plan.image &&
-                       text_equal(seen->path, PROTOCOL_ENVD);
+        bool is_envd =
+            !line && supervisor->task->layout->plan.image && text_equal(seen->path, PROTOCOL_ENVD);
         if (is_retry || is_envd)
             json_decref(TAKE(event));
         oversight_note(supervisor, event);

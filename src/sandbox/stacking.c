@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "sandbox/homes.h"
 #include "sandbox/layout.h"
-#include "wire/protocol.h"
 #include "sandbox/uplink.h"
+#include "wire/protocol.h"
 
 /* Only what is downloaded. Beside these lie credentials, and git's copies have them in URLs. */
 static const struct cache {

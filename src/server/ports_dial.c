@@ -67,8 +67,10 @@ static bool starts_own_command(const struct http *http, const struct session *se
         return false;
     if (!given || !text_starts(given, "Basic ") || !base64_decode(given + strlen("Basic "), &name))
         return true;
-    AUTO_FREE char *entry = text_format("USER=%.*s", (int)strcspn(buf_text(&name), ":"), buf_text(&name));
-    return text_equal(entry, "USER=") || (!text_equal(entry, "USER=root") && strv_has(&session->env, entry));
+    AUTO_FREE char *entry =
+        text_format("USER=%.*s", (int)strcspn(buf_text(&name), ":"), buf_text(&name));
+    return text_equal(entry, "USER=") ||
+           (!text_equal(entry, "USER=root") && strv_has(&session->env, entry));
 }
 
 static int start_envd(const struct http *http, const struct session *session, struct error *err)
@@ -86,7 +88,8 @@ int ports_dial(const struct call *call, const struct lease *lease, uint16_t port
     struct error cause;
 
     TRY(lease_join(call->server, lease, &session, err));
-    int fd = port == PORT_ENVD ? start_envd(call->http, &session, &cause) : dial(&session, port, &cause);
+    int fd =
+        port == PORT_ENVD ? start_envd(call->http, &session, &cause) : dial(&session, port, &cause);
     if (fd < 0 && port == PORT_INTERPRETER && start_interpreter(&session, &cause) == 0)
         fd = dial(&session, port, &cause);
     if (fd >= 0)

@@ -19,8 +19,9 @@ static int on_value(llhttp_t *parser, const char *at, size_t len)
 static int on_field(llhttp_t *parser)
 {
     struct port_reply *reply = parser->data;
-    bool taken = reply->status || fields_receive(&reply->fields, buf_text(&reply->name), reply->name.len,
-                                                 buf_text(&reply->value), reply->value.len);
+    bool taken =
+        reply->status || fields_receive(&reply->fields, buf_text(&reply->name), reply->name.len,
+                                        buf_text(&reply->value), reply->value.len);
 
     buf_free(&reply->name);
     buf_free(&reply->value);
@@ -29,7 +30,11 @@ static int on_field(llhttp_t *parser)
 
 static int on_head(llhttp_t *parser)
 {
-    enum { GO_ON, NO_BODY, UPGRADE };
+    enum {
+        GO_ON,
+        NO_BODY,
+        UPGRADE
+    };
     struct port_reply *reply = parser->data;
     int status = parser->status_code;
 
@@ -68,8 +73,12 @@ static int on_end(llhttp_t *parser)
 void port_reply_open(struct port_reply *reply, bool is_for_head)
 {
     static const llhttp_settings_t settings = {
-        .on_header_field = on_name, .on_header_value = on_value, .on_header_value_complete = on_field,
-        .on_headers_complete = on_head, .on_body = on_body, .on_message_complete = on_end,
+        .on_header_field = on_name,
+        .on_header_value = on_value,
+        .on_header_value_complete = on_field,
+        .on_headers_complete = on_head,
+        .on_body = on_body,
+        .on_message_complete = on_end,
     };
 
     *reply = (struct port_reply){.is_for_head = is_for_head};

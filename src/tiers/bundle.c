@@ -11,9 +11,10 @@
 /* They count only in gVisor's kernel, and init gives them up. */
 static json_t *agents_capabilities(void)
 {
-    AUTO_JSON *set = json_pack("[ssssssssssss]", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_NET_ADMIN",
-                               "CAP_NET_BIND_SERVICE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
-                               "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP");
+    AUTO_JSON *set =
+        json_pack("[ssssssssssss]", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_NET_ADMIN",
+                  "CAP_NET_BIND_SERVICE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
+                  "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP");
 
     return json_pack("{sOsOsO}", "bounding", set, "effective", set, "permitted", set);
 }
@@ -30,9 +31,10 @@ static void add_scratch(json_t *mounts, const struct scratch *scratch)
 {
     AUTO_FREE char *size = text_format("size=%llu", (unsigned long long)scratch->size);
 
-    json_array_append_new(mounts, json_pack("{sssssss[sss]}", "type", "tmpfs", "destination",
-                                            scratch->path, "source", "tmpfs", "options", "mode=1777",
-                                            size, scratch->noexec ? "noexec" : "exec"));
+    json_array_append_new(mounts,
+                          json_pack("{sssssss[sss]}", "type", "tmpfs", "destination", scratch->path,
+                                    "source", "tmpfs", "options", "mode=1777", size,
+                                    scratch->noexec ? "noexec" : "exec"));
 }
 
 /* gVisor takes its root for unchanging, but looks anew at what is mounted in it. */
@@ -44,8 +46,8 @@ static void add_changing(json_t *mounts, const struct jail_plan *plan, const str
     STRV_EACH (path, kept)
         add_bind(mounts, path);
     FOR_EACH (mount, &plan->mounts) {
-        bool changes = mount->kind == MOUNT_BRANCH || mount->kind == MOUNT_WRITE ||
-                       mount->kind == MOUNT_READ;
+        bool changes =
+            mount->kind == MOUNT_BRANCH || mount->kind == MOUNT_WRITE || mount->kind == MOUNT_READ;
 
         if (!changes || mount->optional || text_equal(mount->target, "/") ||
             path_below_any(mount->target, &added))
@@ -76,10 +78,10 @@ char *bundle_make(const struct jail_plan *plan, const struct guest_setup *guest)
     FOR_EACH (scratch, &guest->scratch)
         add_scratch(mounts, scratch);
     add_changing(mounts, plan, &guest->kept);
-    AUTO_JSON *bundle = json_pack(
-        "{sssss{ss}s{s[s]sss{sisi}so}sos{so}}", "ociVersion", "1.0.0", "hostname", guest->hostname,
-        "root", "path", JAIL_INNER, "process", "args", GVISOR_AGENT, "cwd", "/", "user", "uid", 0,
-        "gid", 0, "capabilities", agents_capabilities(), "mounts", mounts, "linux", "devices",
-        list_gpus(plan));
+    AUTO_JSON *bundle =
+        json_pack("{sssss{ss}s{s[s]sss{sisi}so}sos{so}}", "ociVersion", "1.0.0", "hostname",
+                  guest->hostname, "root", "path", JAIL_INNER, "process", "args", GVISOR_AGENT,
+                  "cwd", "/", "user", "uid", 0, "gid", 0, "capabilities", agents_capabilities(),
+                  "mounts", mounts, "linux", "devices", list_gpus(plan));
     return json_dumps(bundle, JSON_COMPACT);
 }

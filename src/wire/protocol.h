@@ -62,7 +62,7 @@ enum message_type {
     MSG_JOIN = 28,
     MSG_STOP = 29,           /* let the processes end in good order; answered with MSG_ENDED */
     MSG_SPAWN_DETACHED = 30, /* as MSG_SPAWN, for a command that is to outlive its client */
-    MSG_NARROW = 31, /* text: as egress_narrow takes it; answered as MSG_ALLOW is */
+    MSG_NARROW = 31,         /* text: as egress_narrow takes it; answered as MSG_ALLOW is */
 
     /* From the supervisor to init. */
     MSG_HOIST = 40, /* text: a directory that must become renamable; answered with MSG_HOISTED */
@@ -177,9 +177,11 @@ struct spawn_request {
      * transfer_receive takes them. */
     bool copies;
     /*
-     * These two come last, and may be missing. An older init does not read them, and gives no socket.
+     * These two come last, and may be missing. An older init does not read them, and gives no
+     * socket.
      *
-     * No command, but a connection to that loopback port in MSG_STARTED. The words are PROTOCOL_DIAL.
+     * No command, but a connection to that loopback port in MSG_STARTED. The words are
+     * PROTOCOL_DIAL.
      */
     uint16_t dials;
     /* Its input and output are a socket, whose other end is in MSG_STARTED. It gets one more
