@@ -165,10 +165,11 @@ void server_dispatch(const struct server *server, struct http *http)
     /* A query may have a signature in it. */
     AUTO_FREE char *path = text_slice(http->path, strnlen(http->path, 200));
     if (!server->is_local || (failed && !is_told))
-        server_log("request", json_pack("{sssosisfss*so*}", "method", http->method, "path",
-                                        json_report_text(path), "status", http->status, "ms",
-                                        (double)(took / 1000) / 1000, "key", call.key.id, "error",
-                                        failed ? json_report_text(err.text) : NULL));
+        server_log("request",
+                   json_pack("{sssosisfss*so*}", "method", http->method, "path",
+                             json_report_text(path), "status", http->status, "ms",
+                             (double)(took - took % 1000) / NS_PER_MS, "key", call.key.id, "error",
+                             failed ? json_report_text(err.text) : NULL));
     api_key_free(&call.key);
     strv_free(&call.words);
 }

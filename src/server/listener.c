@@ -60,7 +60,7 @@ static int open_socket(struct server *server, struct error *err)
     int problem = getaddrinfo(
         server->host, port, &(struct addrinfo){AI_NUMERICSERV, .ai_socktype = SOCK_STREAM}, &found);
 
-    if (problem)
+    if (problem || !found)
         return FAIL(err, "cannot listen on %s: %s", server->host, gai_strerror(problem));
     AUTO_FD fd = bind_first(found, &is_loopback);
     freeaddrinfo(found);
