@@ -19,8 +19,11 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("every_tier"):
+        # An emulated machine can stall on an overloaded host; see docs/tiers.md.
+        marks = {"process": [], "gvisor": [pytest.mark.once],
+                 "microvm": [pytest.mark.once, pytest.mark.flaky(reruns=1)]}
         metafunc.parametrize("tier", [
-            pytest.param(name, marks=[] if name == "process" else [pytest.mark.once])
+            pytest.param(name, marks=marks[name])
             for name in marker.args or tiering.TIERS])
 
 

@@ -41,6 +41,8 @@ struct bridge {
     struct tunnel tunnel;
     struct outbox to_supervisor;
     bool ready, halted, cleared;
+    bool is_busy;                 /* it may have a process */
+    bool is_asked;                /* for something, since the last ping */
     uint32_t saving;              /* the client that waits for that, or 0 */
     bool saved;                   /* but for the guest's answer that it goes on */
     int64_t ping_due, answer_due; /* INT64_MAX while nothing is asked of the guest */

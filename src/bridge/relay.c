@@ -11,6 +11,10 @@
 #define PING_DELAY (2 * NS_PER_SECOND)
 #define PATIENCE (20 * NS_PER_SECOND)
 
+/* While it has a process it is pinged all along. Nobody waits for that answer, so it may be late.
+ */
+#define UNASKED_PATIENCE (120 * NS_PER_SECOND)
+
 /* What a command sent before it ended may still be in the guest's sockets. The supervisor waits for
  * a second. */
 #define LAST_SENDING (800 * NS_PER_MS)
@@ -75,10 +79,13 @@ int relay_keep_time(struct bridge *bridge, int64_t now, struct error *err)
     if (bridge->halted || bridge->cleared)
         return 0;
     if (now >= bridge->answer_due)
-        return FAIL(err, "it has not answered for %d seconds", (int)(PATIENCE / NS_PER_SECOND));
+        return FAIL(err, "it does not answer");
     if (now >= bridge->ping_due) {
         ping(bridge);
         await_answer(bridge);
+        if (!bridge->is_asked)
+            bridge->answer_due = now + UNASKED_PATIENCE;
+        bridge->is_asked = false;
     }
     return 0;
 }
@@ -174,6 +181,8 @@ static void take_ping(struct bridge *bridge)
         bridge->saving = 0;
         bridge->saved = false;
         bridge->answer_due = INT64_MAX;
+        if (bridge->is_busy)
+            bridge->ping_due = clock_steady() + PING_DELAY;
     }
 }
 
@@ -192,6 +201,7 @@ int relay_from_supervisor(struct bridge *bridge, struct message *message, struct
     case MSG_SPAWN:
     case MSG_SPAWN_APART:
         TRY(pass_spawn(bridge, message, err));
+        bridge->is_busy = true;
         break;
     case MSG_REFRESH:
         if (bridge->runtime->refresh)
@@ -203,6 +213,9 @@ int relay_from_supervisor(struct bridge *bridge, struct message *message, struct
     }
     if (bridge->answer_due == INT64_MAX)
         bridge->ping_due = LESSER(bridge->ping_due, clock_steady() + PING_DELAY);
+    else
+        bridge->answer_due = LESSER(bridge->answer_due, clock_steady() + PATIENCE);
+    bridge->is_asked = true;
     return 0;
 }
 
@@ -290,10 +303,12 @@ int relay_from_guest(struct bridge *bridge, struct message *message, struct erro
     case MSG_DIAL:
     case MSG_LOOKUP:
         return network_serve(bridge, message, err);
+    case MSG_VACANT:
+        bridge->is_busy = false;
+        __attribute__((fallthrough));
     case MSG_STOPPED:
     case MSG_FAILED:
     case MSG_HOISTED:
-    case MSG_VACANT:
     case MSG_SIGHTED:
     case MSG_GIVEN_UP:
     case MSG_STRUCK:
