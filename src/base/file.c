@@ -33,6 +33,15 @@ int fd_copy(int fd)
     return fcntl(fd, F_DUPFD_CLOEXEC, 3);
 }
 
+bool fd_same_file(int a, int b)
+{
+    struct stat first;
+    struct stat second;
+
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 void fd_close_others(const int *keep, size_t count)
 {
     for (unsigned first = 3;;) {

@@ -20,6 +20,9 @@ void fd_close(int *fd);
 int fd_take(int *fd);
 int fd_copy(int fd);
 
+/* Whether both are open on one file. */
+bool fd_same_file(int a, int b);
+
 /* Closes every descriptor above 2 except the `count` in `keep`. */
 void fd_close_others(const int *keep, size_t count);
 

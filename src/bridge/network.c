@@ -7,17 +7,6 @@
 #include "bridge/bridge.h"
 #include "jail/plan.h"
 
-static int bind_to(struct address address, uint16_t port)
-{
-    union socket_address local;
-    socklen_t size = address_to_socket(address, port, &local);
-    AUTO_FD fd = socket(local.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-    TRY(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
-    TRY(bind(fd, &local.any, size));
-    return fd_take(&fd);
-}
-
 /* Connecting it sends nothing. */
 static int datagrams_to(struct address address, uint16_t port)
 {
@@ -46,7 +35,7 @@ int network_publish(struct bridge *bridge, struct error *err)
 
         if (is_published(bridge, port))
             continue;
-        AUTO_FD listener = bind_to(address_from_v4(INADDR_LOOPBACK), port);
+        AUTO_FD listener = place_bind(SOCK_STREAM, address_from_v4(INADDR_LOOPBACK), port);
         if (listener < 0 || listen(listener, SOMAXCONN) < 0)
             return FAIL_ERRNO(err, "cannot publish its port %u", port);
         *APPEND(&bridge->published) = (struct published){fd_take(&listener), port};
@@ -96,7 +85,7 @@ static bool leads_out(const struct bridge *bridge, struct address address, uint1
 
         return routed >= 0;
     }
-    AUTO_FD vacant = bind_to(address, port);
+    AUTO_FD vacant = place_bind(SOCK_STREAM, address, port);
     return vacant < 0 && errno == EADDRINUSE && !is_published(bridge, port);
 }
 

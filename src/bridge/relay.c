@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/dir.h"
+#include "base/file.h"
 #include "bridge/bridge.h"
 
 /* Once it has been asked for something, a guest is pinged after the first, and then has the second.
@@ -90,15 +91,6 @@ int relay_keep_time(struct bridge *bridge, int64_t now, struct error *err)
     return 0;
 }
 
-static bool is_same_file(int a, int b)
-{
-    struct stat first;
-    struct stat second;
-
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static int pass_spawn(struct bridge *bridge, struct message *message, struct error *err)
 {
     AUTO_SPAWN_REQUEST request = SPAWN_REQUEST_INIT;
@@ -108,7 +100,7 @@ static int pass_spawn(struct bridge *bridge, struct message *message, struct err
 
     TRY(spawn_request_decode(message, &request, err));
     /* One stream for both keeps their lines in order. */
-    bool merged = is_same_file(request.stdio[STDOUT_FILENO], request.stdio[STDERR_FILENO]);
+    bool merged = fd_same_file(request.stdio[STDOUT_FILENO], request.stdio[STDERR_FILENO]);
     if (merged)
         fd_close(&request.stdio[STDERR_FILENO]);
     for (int fd = 0; fd < 3; fd++) {

@@ -33,17 +33,6 @@ static void add_address(struct address address)
     send(kernel, &request, request.header.nlmsg_len, 0);
 }
 
-static int bind_to(int type, struct address address, uint16_t port)
-{
-    union socket_address local;
-    socklen_t size = address_to_socket(address, port, &local);
-    AUTO_FD fd = socket(local.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-    TRY(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){type == SOCK_STREAM}, sizeof(int)));
-    TRY(bind(fd, &local.any, size));
-    return fd_take(&fd);
-}
-
 int passages_open(struct agent *agent, struct error *err)
 {
     AUTO_FD handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -51,7 +40,7 @@ int passages_open(struct agent *agent, struct error *err)
     if (agent->is_machine)
         ioctl(handle, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP});
     add_address(address_from_v4(GUEST_RESOLVER));
-    agent->resolver = bind_to(SOCK_DGRAM, address_from_v4(GUEST_RESOLVER), 53);
+    agent->resolver = place_bind(SOCK_DGRAM, address_from_v4(GUEST_RESOLVER), 53);
     return agent->resolver < 0 ? FAIL_ERRNO(err, "cannot make the guest's resolver") : 0;
 }
 
@@ -101,7 +90,7 @@ void passages_take_probe(struct agent *agent, struct message *answer)
 
     if (wanted && address_kind(address) != ADDRESS_LOOPBACK)
         add_address(address);
-    AUTO_FD listener = wanted ? bind_to(SOCK_STREAM, address, port) : -1;
+    AUTO_FD listener = wanted ? place_bind(SOCK_STREAM, address, port) : -1;
     if (listener >= 0 && listen(listener, SOMAXCONN) == 0) {
         if (agent->passages.count >= agent->setup.sockets.count + PASSAGES_MAX)
             close_oldest(agent);

@@ -15,11 +15,11 @@
 #define HTTP_PATIENCE 60
 #define HTTP_TARGET_MAX 8192
 
-/* How bytes reach the socket. These behave like read and write on one that does not block. */
+/* How bytes reach the socket. These behave like read and write on one that does not block. Read
+ * 16 KiB or more at a time: poll does not see what is left of a TLS record. */
 struct http_cipher {
     ssize_t (*read)(void *session, void *bytes, size_t len);
     ssize_t (*write)(void *session, const void *bytes, size_t len);
-    bool (*has_unread)(void *session);
 };
 
 struct http {

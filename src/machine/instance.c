@@ -162,22 +162,13 @@ int instance_boot(struct instance *instance, const char *dir, struct error *err)
     return 0;
 }
 
-static bool is_same_file(int a, int b)
-{
-    struct stat first;
-    struct stat second;
-
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static bool find_path(int file, struct buf *path)
 {
     AUTO_FD named = file_read_link(AT_FDCWD, fd_name(file).text, path) < 0
                         ? -1
                         : open(buf_text(path), O_PATH | O_CLOEXEC);
 
-    return is_same_file(named, file);
+    return fd_same_file(named, file);
 }
 
 static int load(struct instance *instance, const struct snapshot_header *header,
@@ -211,7 +202,7 @@ int instance_restore(struct instance *instance, int snapshot, struct error *err)
         jail_plan_mount(&plan, MOUNT_READ, MEMORY_INSIDE, path.data);
     if (start(instance, &setup, &plan, snapshot, err) < 0)
         return instance_fail(instance, err);
-    if (named && !is_same_file(instance->memory.source, snapshot))
+    if (named && !fd_same_file(instance->memory.source, snapshot))
         return FAIL(err, "%s was replaced while it was being restored", path.data);
     return load(instance, &header, &devices, err) < 0 ? instance_fail(instance, err) : 0;
 }

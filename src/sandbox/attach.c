@@ -38,15 +38,6 @@ static void relay_free(struct relay *relay)
     fd_close(&relay->signals);
 }
 
-static bool same_file(int a, int b)
-{
-    struct stat first;
-    struct stat second;
-
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static int open_streams(struct relay *relay, bool output_to_stderr, struct spawn_request *request,
                         struct error *err)
 {
@@ -55,7 +46,8 @@ static int open_streams(struct relay *relay, bool output_to_stderr, struct spawn
         struct stat st;
 
         /* One pipe for both keeps their lines in order. */
-        if (fd == STDOUT_FILENO && (output_to_stderr || same_file(STDOUT_FILENO, STDERR_FILENO))) {
+        if (fd == STDOUT_FILENO &&
+            (output_to_stderr || fd_same_file(STDOUT_FILENO, STDERR_FILENO))) {
             request->on_terminal[fd] = request->on_terminal[STDERR_FILENO];
             request->stdio[fd] = fd_copy(request->stdio[STDERR_FILENO]);
             continue;

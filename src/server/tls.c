@@ -92,14 +92,9 @@ static ssize_t write_session(void *session, const void *bytes, size_t len)
     return outcome_of(session, SSL_write(session, bytes, (int)LESSER(len, MIB)));
 }
 
-static bool has_unread(void *session)
-{
-    return SSL_pending(session) > 0;
-}
-
 int tls_server_accept(const struct tls_server *server, struct http *http)
 {
-    static const struct http_cipher cipher = {read_session, write_session, has_unread};
+    static const struct http_cipher cipher = {read_session, write_session};
     int64_t deadline = clock_steady() + HTTP_HEAD_SECONDS * NS_PER_SECOND;
     SSL *session = http->session = SSL_new(server->context);
 

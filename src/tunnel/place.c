@@ -19,6 +19,17 @@ struct address place_take(struct message *message, uint16_t *port)
     return address;
 }
 
+int place_bind(int type, struct address address, uint16_t port)
+{
+    union socket_address local;
+    socklen_t size = address_to_socket(address, port, &local);
+    AUTO_FD fd = socket(local.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    TRY(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){type == SOCK_STREAM}, sizeof(int)));
+    TRY(bind(fd, &local.any, size));
+    return fd_take(&fd);
+}
+
 /* What is relayed has been gathered once already. */
 static void make_prompt(int fd)
 {

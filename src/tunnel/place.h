@@ -12,6 +12,9 @@
 void place_put(struct message *message, struct address address, uint16_t port);
 struct address place_take(struct message *message, uint16_t *port);
 
+/* Returns a bound socket of `type`, which does not block. */
+int place_bind(int type, struct address address, uint16_t port);
+
 /* Returns a socket that may still be connecting. */
 int place_dial(struct address address, uint16_t port);
 
