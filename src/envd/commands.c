@@ -11,6 +11,7 @@
 
 #include "base/base64.h"
 #include "base/file.h"
+#include "base/keyboard.h"
 #include "base/text.h"
 #include "envd/connect.h"
 #include "envd/holder.h"
@@ -241,16 +242,6 @@ static int signal_foreground(const struct input *input, int number, struct error
     return ask(message, MEET_SIGNAL, (uint64_t)number, err);
 }
 
-static int signal_of(const struct termios *modes, cc_t key)
-{
-    if (!(modes->c_lflag & ISIG) || key == _POSIX_VDISABLE)
-        return 0;
-    return key == modes->c_cc[VINTR]   ? SIGINT
-           : key == modes->c_cc[VQUIT] ? SIGQUIT
-           : key == modes->c_cc[VSUSP] ? SIGTSTP
-                                       : 0;
-}
-
 static int write_input(const struct request *request, const struct input *input,
                        const json_t *message, struct error *err)
 {
@@ -273,7 +264,7 @@ static int write_input(const struct request *request, const struct input *input,
     /* A pipe that has room takes PIPE_BUF at once, so a client that gives up is noticed. */
     for (size_t done = 0, len; done < bytes.len; done += len) {
         struct pollfd watched[] = {{input->fd, POLLOUT, 0}, {request->http->fd, POLLRDHUP, 0}};
-        int number = signal_of(&modes, (cc_t)bytes.data[done]);
+        int number = keyboard_signal(&modes, (cc_t)bytes.data[done]);
 
         len = 1;
         if (number) {
@@ -281,7 +272,7 @@ static int write_input(const struct request *request, const struct input *input,
             continue;
         }
         while (len < LESSER(bytes.len - done, PIPE_BUF) &&
-               !signal_of(&modes, (cc_t)bytes.data[done + len]))
+               !keyboard_signal(&modes, (cc_t)bytes.data[done + len]))
             len++;
         if (poll(watched, COUNT(watched), -1) > 0 && !watched[0].revents)
             return FAIL(err, "the client has gone");

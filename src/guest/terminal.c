@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/keyboard.h"
 #include "guest/agent.h"
 
 #define LINE_MAX_LEN 4095
@@ -28,16 +29,6 @@ void terminal_signal(struct agent *agent, uint32_t command, int number)
 static bool is_key(const struct typing *typing, int which, char byte)
 {
     return byte && typing->modes.c_cc[which] == (cc_t)byte;
-}
-
-static int signal_of(const struct typing *typing, char byte)
-{
-    if (!(typing->modes.c_lflag & ISIG))
-        return 0;
-    return is_key(typing, VINTR, byte)   ? SIGINT
-           : is_key(typing, VQUIT, byte) ? SIGQUIT
-           : is_key(typing, VSUSP, byte) ? SIGTSTP
-                                         : 0;
 }
 
 static bool is_control(char byte)
@@ -103,7 +94,7 @@ static void type(struct typing *typing, char byte)
 {
     struct buf *line = &typing->stream->line;
     bool edits = typing->modes.c_lflag & ICANON;
-    int number = signal_of(typing, byte);
+    int number = keyboard_signal(&typing->modes, (cc_t)byte);
 
     if (number) {
         if (edits)
@@ -135,7 +126,7 @@ bool terminal_take_keys(void *agent, struct tunnel_stream *stream, const struct 
         return false;
     bool plain = !(typing.modes.c_lflag & ICANON) && stream->line.len == 0;
     for (size_t i = 0; plain && i < keys->len; i++)
-        plain = !signal_of(&typing, keys->data[i]);
+        plain = !keyboard_signal(&typing.modes, (cc_t)keys->data[i]);
     if (plain)
         return false;
     for (size_t i = 0; i < keys->len; i++)
