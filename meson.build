@@ -93,7 +93,7 @@ subdir('interpreter')
 archive = static_library(
   'berm',
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
-  + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
+  + rpc_sources + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
   + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
   + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources
   + files('src/envd/connect.c', 'src/envd/multipart.c'),

@@ -11,7 +11,11 @@ wire_sources = files(
 policy_sources = files(
   'policy/address.c', 'policy/alerts.c', 'policy/command.c', 'policy/decide.c', 'policy/egress.c',
   'policy/graphql.c', 'policy/host.c', 'policy/keys.c', 'policy/layer.c', 'policy/policy.c',
-  'policy/rule.c', 'policy/secret.c', 'policy/show.c', 'policy/url.c', 'policy/yaml.c',
+  'policy/rule.c', 'policy/secret.c', 'policy/server.c', 'policy/show.c', 'policy/tool.c',
+  'policy/url.c', 'policy/yaml.c',
+)
+rpc_sources = files(
+  'rpc/rpc.c',
 )
 audit_sources = files(
   'audit/courier.c', 'audit/detectors.c', 'audit/event.c', 'audit/history.c', 'audit/log.c',
@@ -106,13 +110,14 @@ sandbox_sources = files(
   'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c', 'sandbox/layers.c',
   'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c', 'sandbox/memory.c',
   'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
-  'sandbox/oversight.c', 'sandbox/presets.c', 'sandbox/project.c', 'sandbox/pump.c',
-  'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c', 'sandbox/roots.c',
-  'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c',
-  'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c',
-  'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c',
-  'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c', 'sandbox/unapply.c',
-  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/oversight.c', 'sandbox/pins.c', 'sandbox/presets.c', 'sandbox/project.c',
+  'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c',
+  'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c',
+  'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c',
+  'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c',
+  'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c',
+  'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c',
+  'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',

@@ -38,6 +38,20 @@ bool text_equal(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
+bool text_equal_folded(const char *text, const char *word)
+{
+    for (; *word; word++) {
+        int letter = tolower((unsigned char)*word);
+        const char *twin = letter == 's' ? "\u017f" : letter == 'k' ? "\u212a" : NULL;
+
+        if (twin && text_starts(text, twin))
+            text += strlen(twin);
+        else if (tolower((unsigned char)*text++) != letter)
+            return false;
+    }
+    return !*text;
+}
+
 bool text_starts(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

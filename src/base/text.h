@@ -12,6 +12,11 @@ void text_replace(char **slot, const char *text);
 
 /* NULL equals only NULL. */
 bool text_equal(const char *a, const char *b);
+
+/* Whether a reader that ignores letter case, as Go's of JSON does, takes `text` for ASCII `word`.
+ */
+bool text_equal_folded(const char *text, const char *word);
+
 bool text_starts(const char *text, const char *prefix);
 bool text_ends(const char *text, const char *suffix);
 

@@ -32,6 +32,13 @@ enum key_id {
     KEY_SSH_KEYS,
     KEY_COMMANDS_ASK,
     KEY_COMMANDS_DENY,
+    KEY_MCP,
+    KEY_TOOLS_ALLOW,
+    KEY_TOOLS_ASK,
+    KEY_TOOLS_DENY,
+    KEY_SCAN_GATE,
+    KEY_SCAN_RULES,
+    KEY_SCAN_SUPPRESS,
     KEY_DEVICES,
     KEY_SOCKETS,
     KEY_NESTING,
@@ -45,6 +52,7 @@ enum key_id {
     KEY_UPLOAD, /* these three are in the order of enum budget_kind */
     KEY_DOWNLOAD,
     KEY_REQUESTS,
+    KEY_CALLS,
     KEY_ENFORCE,
     KEY_TIMEOUT,
     KEY_LEVEL,
@@ -95,6 +103,12 @@ enum {
     CACHES_OFF
 };
 enum {
+    SCAN_OFF,
+    SCAN_HIGH,
+    SCAN_MEDIUM,
+    SCAN_LOW
+};
+enum {
     BEST_EFFORT,
     REQUIRED
 };
@@ -103,20 +117,24 @@ enum key_type {
     TYPE_CHOICE,
     TYPE_SWITCH, /* a choice between true and false */
     TYPE_LIMIT,  /* an amount, where 0 is no limit */
-    TYPE_GLOBS,  /* from here on they are lists, and these three take something away */
+    TYPE_GLOBS,  /* from here on they are lists, and these four take something away */
     TYPE_CHECKS,
     TYPE_COMMANDS,
+    TYPE_TOOL_CHECKS,
     TYPE_PATHS, /* from here on they grant something */
     TYPE_WORD,  /* a list of one at most */
     TYPE_NAMES,
     TYPE_DATABASES, /* each may end in POLICY_READ_ONLY */
     TYPE_RULES,
+    TYPE_TOOLS,
+    TYPE_SUPPRESSIONS,
     TYPE_PORTS,
     TYPE_KEYS,
     TYPE_URLS,      /* where berm itself sends to; no later layer clears these */
     TYPE_VARIABLES, /* from here on they are mappings, held as NAME=VALUE */
     TYPE_PINS,
     TYPE_SECRETS,
+    TYPE_SERVERS,
     TYPE_ALERTS, /* this one grants nothing */
 };
 

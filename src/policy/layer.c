@@ -11,6 +11,8 @@
 #include "base/text.h"
 #include "policy/alerts.h"
 #include "policy/egress.h"
+#include "policy/server.h"
+#include "policy/tool.h"
 
 static int parse_choice(const struct key *key, const char *value, uint64_t *number,
                         struct error *err)
@@ -246,6 +248,17 @@ static int parse_command(const char *value, char **item, struct error *err)
                : FAIL(err, "a pattern is empty or too long");
 }
 
+static int parse_tool_rule(const struct key *key, const char *value, char **item, struct error *err)
+{
+    AUTO_TOOL_RULE rule = {0};
+
+    TRY(tool_rule_parse(value, &rule, err));
+    if (key->type != TYPE_TOOLS && (rule.calls || rule.rate))
+        return FAIL(err, "calls and rate are budgets, and belong in tools.allow");
+    *item = TAKE(rule.text);
+    return 0;
+}
+
 static int parse_word(const struct key *key, const char *value, char **item, struct error *err)
 {
     const char *marks = key == &policy_keys[KEY_IMAGE] ? "-_./:@" : "-_.";
@@ -289,7 +302,13 @@ static int parse_item(const struct key *key, const struct strv *earlier, const c
     case TYPE_CHECKS:
         return parse_rule(key, value, item, err);
     case TYPE_COMMANDS:
+    case TYPE_SUPPRESSIONS:
         return parse_command(value, item, err);
+    case TYPE_TOOLS:
+    case TYPE_TOOL_CHECKS:
+        return parse_tool_rule(key, value, item, err);
+    case TYPE_SERVERS:
+        return mcp_server_spell(value, places, item, err);
     case TYPE_URLS:
         return parse_address(key, value, item, err);
     case TYPE_ALERTS:
@@ -356,7 +375,6 @@ void policy_layer_free(struct policy_layer *layer)
         free(layer->settings[id].origin);
         strv_free(&layer->settings[id].list);
     }
-    strv_free(&layer->unavailable);
     *layer = (struct policy_layer){0};
 }
 

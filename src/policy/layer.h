@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include "base/buf.h"
-#include "base/strv.h"
+#include "base/json.h"
 #include "policy/keys.h"
 
 #define POLICY_FILE_MAX (256 * KIB)
@@ -18,7 +17,6 @@ struct setting {
 
 struct policy_layer {
     struct setting settings[KEY_COUNT];
-    struct strv unavailable; /* "FILE:LINE:COLUMN: KEY" for each reserved key that has a value */
 };
 
 #define AUTO_LAYER AUTO(policy_layer_free) struct policy_layer
@@ -39,6 +37,10 @@ int policy_parse_ports(const char *value, uint16_t *outer, uint16_t *inner, stru
 /* Parses a policy file. Errors start with `name`, the line and the column. */
 int policy_layer_parse(struct policy_layer *layer, const char *name, const struct buf *text,
                        const struct policy_places *places, struct error *err);
+
+/* The same for a mapping within a policy, which has no lines of its own. */
+int policy_layer_read(struct policy_layer *layer, const char *name, const json_t *mapping,
+                      const struct policy_places *places, struct error *err);
 
 void policy_layer_free(struct policy_layer *layer);
 

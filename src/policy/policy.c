@@ -98,7 +98,8 @@ static void refuse(struct policy *policy, enum key_id id, const struct setting *
     struct amount_text amount = {""};
 
     STRV_EACH (item, items)
-        strv_add_owned(&shown, text_slice(item, strcspn(item, id == KEY_SECRETS ? "=" : "")));
+        strv_add_owned(
+            &shown, text_slice(item, strcspn(item, id == KEY_SECRETS || id == KEY_MCP ? "=" : "")));
     AUTO_FREE char *listed = strv_join(&shown, ", ");
     if (!key_is_list(&policy_keys[id]))
         amount = policy_format_number(id, asked->number);
@@ -154,29 +155,12 @@ static void adopt_if_tighter(struct policy *policy, enum key_id id, const struct
     policy->wants_trust = true;
 }
 
-static int check_available(const struct policy_layer *layer, bool trusted, struct policy *policy,
-                           struct error *err)
+static void lay_over(struct policy *policy, const struct policy_layer *layer, bool trusted)
 {
-    STRV_EACH (asked, &layer->unavailable) {
-        if (trusted) {
-            error_set(err, 0, "%s needs a mechanism that this version of berm does not have",
-                      asked);
-            return HINT(err, "remove the key");
-        }
-        strv_printf(&policy->in_vain, "%s is not in force: " UNTRUSTED, asked);
-    }
-    return 0;
-}
-
-static int lay_over(struct policy *policy, const struct policy_layer *layer, bool trusted,
-                    struct error *err)
-{
-    TRY(check_available(layer, trusted, policy, err));
     for (enum key_id id = 0; id < KEY_COUNT; id++) {
         if (layer->settings[id].origin)
             (trusted ? adopt : adopt_if_tighter)(policy, id, &layer->settings[id]);
     }
-    return 0;
 }
 
 bool policy_names_variable(const char *const *names, const char *entry)
@@ -218,6 +202,9 @@ static void hold_under(struct policy *policy, enum key_id id, const struct setti
         adopt_alerts(policy, bound);
         return;
     }
+    /* Without a list, every tool would be allowed. */
+    if (id == KEY_TOOLS_ALLOW && !now->origin)
+        adopt(policy, id, bound);
     if (id == KEY_ALLOW) {
         policy->ceiling_allow.origin = text_copy(bound->origin);
         strv_merge(&policy->ceiling_allow.list, &bound->list);
@@ -238,12 +225,10 @@ static void hold_under(struct policy *policy, enum key_id id, const struct setti
         adopt(policy, id, bound);
 }
 
-static int apply_ceiling(struct policy *policy, const struct policy_layers *layers,
-                         struct error *err)
+static void apply_ceiling(struct policy *policy, const struct policy_layers *layers)
 {
     AUTO_LAYER implied = {0};
 
-    TRY(check_available(&layers->ceiling, true, policy, err));
     if (layers->ceiling.settings[KEY_PROFILE].number == PROFILE_STRICT)
         make_profile(PROFILE_STRICT, layers, &implied);
     for (enum key_id id = 0; id < KEY_COUNT; id++) {
@@ -257,7 +242,6 @@ static int apply_ceiling(struct policy *policy, const struct policy_layers *laye
         else if (implied.settings[id].origin)
             hold_under(policy, id, &implied.settings[id]);
     }
-    return 0;
 }
 
 /* These lie under every file, so that an untrusted one can only lower them. */
@@ -269,8 +253,8 @@ static void limit_scripts(struct policy_layer *defaults)
     text_replace(&defaults->settings[KEY_MEMORY].origin, "the tier's default");
 }
 
-static int merge_over_profile(const struct policy_layers *layers, uint64_t profile, bool script,
-                              struct policy *policy, struct error *err)
+static void merge_over_profile(const struct policy_layers *layers, uint64_t profile, bool script,
+                               struct policy *policy)
 {
     AUTO_LAYER defaults = {0};
 
@@ -278,10 +262,10 @@ static int merge_over_profile(const struct policy_layers *layers, uint64_t profi
     make_profile(profile, layers, &defaults);
     if (script && profile == PROFILE_DEV)
         limit_scripts(&defaults);
-    TRY(lay_over(policy, &defaults, true, err));
+    lay_over(policy, &defaults, true);
     if (profile == PROFILE_DEV)
         memset(policy->chosen, 0, sizeof(policy->chosen));
-    TRY(lay_over(policy, &layers->user, true, err));
+    lay_over(policy, &layers->user, true);
     /* Clearing the user's rules takes their budgets and approvals from what a later layer allows.
      */
     struct policy_layer workspace = layers->workspace;
@@ -289,23 +273,22 @@ static int merge_over_profile(const struct policy_layers *layers, uint64_t profi
         (layers->named.settings[KEY_ALLOW].origin ||
          (layers->flags && layers->flags->settings[KEY_ALLOW].origin)))
         workspace.settings[KEY_ALLOW].origin = NULL;
-    TRY(lay_over(policy, &workspace, layers->workspace_trusted, err));
-    TRY(lay_over(policy, &layers->named, true, err));
+    lay_over(policy, &workspace, layers->workspace_trusted);
+    lay_over(policy, &layers->named, true);
     if (layers->flags)
-        TRY(lay_over(policy, layers->flags, true, err));
-    return apply_ceiling(policy, layers, err);
+        lay_over(policy, layers->flags, true);
+    apply_ceiling(policy, layers);
 }
 
-int policy_merge(const struct policy_layers *layers, struct policy *policy, struct error *err)
+void policy_merge(const struct policy_layers *layers, struct policy *policy)
 {
     /* Any layer can choose the profile, and yet its values lie under them all. */
-    TRY(merge_over_profile(layers, PROFILE_DEV, false, policy, err));
+    merge_over_profile(layers, PROFILE_DEV, false, policy);
     uint64_t profile = policy_number(policy, KEY_PROFILE);
     uint64_t tier = policy_number(policy, KEY_TIER);
     bool script = tier == TIER_WASM || tier == TIER_JS;
-    return profile == PROFILE_DEV && !script
-               ? 0
-               : merge_over_profile(layers, profile, script, policy, err);
+    if (profile != PROFILE_DEV || script)
+        merge_over_profile(layers, profile, script, policy);
 }
 
 void policy_layers_free(struct policy_layers *layers)

@@ -28,7 +28,7 @@ struct policy {
 
 #define AUTO_POLICY AUTO(policy_free) struct policy
 
-int policy_merge(const struct policy_layers *layers, struct policy *policy, struct error *err);
+void policy_merge(const struct policy_layers *layers, struct policy *policy);
 
 /* Of two values of a choice or a limit. */
 bool policy_is_looser(enum key_id id, uint64_t a, uint64_t b);

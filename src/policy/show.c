@@ -32,13 +32,17 @@ static json_t *value_to_json(const struct policy *policy, enum key_id id)
             const char *value = entry + strlen(name) + 1;
 
             json_object_set_new(variables, name,
-                                key->type == TYPE_SECRETS ? json_loads(value, 0, NULL)
-                                                          : json_report_text(value));
+                                key->type == TYPE_SECRETS || key->type == TYPE_SERVERS
+                                    ? json_loads(value, 0, NULL)
+                                    : json_report_text(value));
         }
         return variables;
     }
     if (key->type == TYPE_WORD)
         return json_report_text(policy_word(policy, id));
+    /* Here an empty list would allow nothing. */
+    if (id == KEY_TOOLS_ALLOW && !policy->settings[id].origin)
+        return json_null();
     if (key_is_list(key))
         return json_report_list(policy_list(policy, id));
     if (key->type == TYPE_SWITCH)
@@ -138,6 +142,10 @@ static json_t *value_schema(const struct key *key)
     case TYPE_SECRETS:
         return json_pack("{s[ss]so}", "type", "object", "null", "additionalProperties",
                          entry_schema(secret_keys, "hosts", NULL));
+    case TYPE_SERVERS:
+        return json_pack("{s[ss]s{sss[{s[s]}{s[s]}]}}", "type", "object", "null",
+                         "additionalProperties", "type", "object", "oneOf", "required", "command",
+                         "required", "url");
     case TYPE_WORD:
         return json_pack("{s[sss]si}", "type", "string", "null", "array", "maxItems", 0);
     case TYPE_PORTS:

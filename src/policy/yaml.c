@@ -9,7 +9,7 @@
 /* Aliases can make a small file stand for a huge one, so a rule or a secret has a size of its own.
  */
 #define ENTRY_SIZE_MAX (16 * KIB)
-#define ENTRY_DEPTH_MAX 3
+#define ENTRY_DEPTH_MAX 6
 
 struct reader {
     const char *name;
@@ -17,10 +17,14 @@ struct reader {
     struct policy_layer *layer;
     yaml_document_t document;
     struct strv seen;
+    bool keeps_nulls; /* in what copy_entry copies */
+    bool has_no_lines;
 };
 
 static char *position(const struct reader *reader, yaml_mark_t mark)
 {
+    if (reader->has_no_lines)
+        return text_copy(reader->name);
     return text_format("%s:%zu:%zu", reader->name, mark.line + 1, mark.column + 1);
 }
 
@@ -164,7 +168,8 @@ static int copy_entry(struct reader *reader, const yaml_node_t *node, int depth,
                        "this entry is too large, or nested too deep");
     if (node->type == YAML_SCALAR_NODE) {
         TRY(scalar(reader, node, "a value", &text, err));
-        *copy = json_report_text(text);
+        *copy = depth > 0 && reader->keeps_nulls && is_null(node) ? json_null()
+                                                                  : json_report_text(text);
         return 0;
     }
     *copy = is_mapping ? json_object() : json_array();
@@ -214,17 +219,19 @@ static int read_mapped_value(struct reader *reader, enum key_id id, const yaml_n
     AUTO_JSON *mapping = NULL;
     const char *text = NULL;
 
-    if (policy_keys[id].type != TYPE_SECRETS) {
+    reader->keeps_nulls = policy_keys[id].type == TYPE_SERVERS;
+    if (policy_keys[id].type != TYPE_SECRETS && policy_keys[id].type != TYPE_SERVERS) {
         TRY(scalar(reader, node, policy_keys[id].name, &text, err));
         *value = text_copy(text);
         return 0;
     }
     /* What stands here may be the secret itself, so it is not quoted. */
-    if (node->type != YAML_MAPPING_NODE)
+    if (node->type != YAML_MAPPING_NODE && policy_keys[id].type == TYPE_SECRETS)
         return FAIL_AT(reader, node->start_mark, err,
                        "a secret takes a mapping, never its value: {from: env, hosts: [HOST]}");
     TRY(copy_entry(reader, node, 0, &(size_t){0}, &mapping, err));
-    *value = json_dumps(mapping, 0);
+    *value = json_dumps(mapping, JSON_ENCODE_ANY);
+    reader->keeps_nulls = false;
     return 0;
 }
 
@@ -358,19 +365,33 @@ static int read_section(struct reader *reader, const char *prefix, const yaml_no
     return 0;
 }
 
-int policy_layer_parse(struct policy_layer *layer, const char *name, const struct buf *text,
-                       const struct policy_places *places, struct error *err)
+static int read_document(struct reader *reader, const struct buf *text, struct error *err)
 {
-    struct reader reader = {.name = name, .places = places, .layer = layer};
     AUTO(yaml_parser_delete) yaml_parser_t parser;
 
     yaml_parser_initialize(&parser);
-    TRY(check_shape(&reader, text, err));
+    TRY(check_shape(reader, text, err));
     yaml_parser_set_input_string(&parser, (const unsigned char *)buf_text(text), text->len);
-    if (!yaml_parser_load(&parser, &reader.document))
-        return syntax_error(&reader, &parser, text, err);
-    int result = read_section(&reader, "", yaml_document_get_root_node(&reader.document), err);
-    yaml_document_delete(&reader.document);
-    strv_free(&reader.seen);
+    if (!yaml_parser_load(&parser, &reader->document))
+        return syntax_error(reader, &parser, text, err);
+    int result = read_section(reader, "", yaml_document_get_root_node(&reader->document), err);
+    yaml_document_delete(&reader->document);
+    strv_free(&reader->seen);
     return result;
+}
+
+int policy_layer_parse(struct policy_layer *layer, const char *name, const struct buf *text,
+                       const struct policy_places *places, struct error *err)
+{
+    return read_document(&(struct reader){name, places, layer}, text, err);
+}
+
+int policy_layer_read(struct policy_layer *layer, const char *name, const json_t *mapping,
+                      const struct policy_places *places, struct error *err)
+{
+    AUTO_FREE char *dumped = json_dumps(mapping, 0);
+    struct buf text = {dumped, strlen(dumped)};
+
+    /* JSON is also YAML. */
+    return read_document(&(struct reader){name, places, layer, .has_no_lines = true}, &text, err);
 }

@@ -129,7 +129,8 @@ int project_load_served_policy(struct project *project, const struct state *stat
     for (enum key_id id = 0; id < KEY_COUNT && !strict; id++)
         if (defaults[id])
             TRY(policy_layer_add(&layers.user, id, defaults[id], "berm serve", NULL, err));
-    return policy_merge(&layers, &project->policy, err);
+    policy_merge(&layers, &project->policy);
+    return 0;
 }
 
 int project_check_not_served(const struct state *state, const char *sandbox, const char *verb,
@@ -158,7 +159,8 @@ int project_load_policy(struct project *project, const struct state *state, cons
     TRY(load_workspace_file(project, state, &layers, err));
     if (named)
         TRY(load_file(project, state, named, false, &layers.named, err));
-    return policy_merge(&layers, &project->policy, err);
+    policy_merge(&layers, &project->policy);
+    return 0;
 }
 
 void project_report_policy(const struct project *project)

@@ -17,6 +17,7 @@
  *   spares/           see spares.h
  *   machines/, pool/  caches, see machine/cache.h and machine/pool.h
  *   runsc-flags       a cache, see tiers/runsc.c
+ *   mcp/              see pins.h
  *   keys/             see server/keys.h
  *   served/           see server/lease.h
  *   subordinate       says that files of the user's subordinate ids may be here
@@ -39,6 +40,7 @@
 #define STATE_HOMES "homes"
 #define STATE_DATABASES "databases"
 #define STATE_SPARES "spares"
+#define STATE_PINS "mcp"
 #define STATE_SERVED "served"
 #define STATE_LEASES STATE_SERVED "/leases"
 
