@@ -95,7 +95,7 @@ archive = static_library(
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
   + rpc_sources + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
   + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
-  + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources
+  + guard_sources + scan_sources + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources
   + files('src/envd/connect.c', 'src/envd/multipart.c'),
   include_directories: include,
   dependencies: headers,
@@ -127,6 +127,14 @@ foreach helper : ['review', 'gateway', 'courier', 'image', 'database', 'machine'
     install_dir: helper_dir,
   )
 endforeach
+executable(
+  'berm-remote',
+  'src/remote/remote_main.c',
+  'src/remote/headers.c',
+  dependencies: berm,
+  install: true,
+  install_dir: helper_dir,
+)
 
 # These are static, because a jail need not have any libraries. Sanitizers cannot be linked that way.
 plain = ['-fno-sanitize=all']
@@ -140,7 +148,7 @@ ground = static_library(
   include_directories: include,
   c_args: plain,
 )
-foreach name, folder : {'init': 'init', 'sudo': 'init', 'agent': 'guest', 'bridge': 'bridge'}
+foreach name, folder : {'init': 'init', 'sudo': 'init', 'connect': 'init', 'agent': 'guest', 'bridge': 'bridge'}
   executable(
     'berm-' + name,
     'src' / folder / name + '_main.c',
@@ -215,6 +223,6 @@ if get_option('tests')
   )
 endif
 
-foreach target : get_option('fuzzers') ? ['dns', 'envd', 'hello', 'host', 'http', 'request', 'share', 'tunnel'] : []
+foreach target : get_option('fuzzers') ? ['dns', 'envd', 'hello', 'host', 'http', 'request', 'rpc', 'share', 'tunnel'] : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -8,6 +8,7 @@ import branches
 import build
 import contenders
 import databases
+import guard
 import machine
 import memory
 import network
@@ -23,7 +24,7 @@ import workspaces
 TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
           "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
-          "tiers": tiers.measure, "serve": serve.measure}
+          "tiers": tiers.measure, "serve": serve.measure, "guard": guard.measure}
 
 
 def main(topics: list[str]) -> int:

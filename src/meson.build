@@ -15,7 +15,7 @@ policy_sources = files(
   'policy/url.c', 'policy/yaml.c',
 )
 rpc_sources = files(
-  'rpc/rpc.c',
+  'rpc/events.c', 'rpc/rpc.c',
 )
 audit_sources = files(
   'audit/courier.c', 'audit/detectors.c', 'audit/event.c', 'audit/history.c', 'audit/log.c',
@@ -104,25 +104,32 @@ sandbox_sources = files(
   'sandbox/announce.c', 'sandbox/approvals.c', 'sandbox/attach.c', 'sandbox/blocked.c',
   'sandbox/branching.c', 'sandbox/cache.c', 'sandbox/calls.c', 'sandbox/capturing.c',
   'sandbox/chore.c', 'sandbox/contents.c', 'sandbox/control.c', 'sandbox/copy.c',
-  'sandbox/databases.c', 'sandbox/environment.c', 'sandbox/gate.c', 'sandbox/grants.c',
-  'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
-  'sandbox/hosted.c', 'sandbox/hosted_layout.c', 'sandbox/images.c', 'sandbox/import.c',
-  'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c', 'sandbox/layers.c',
-  'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c', 'sandbox/memory.c',
-  'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
-  'sandbox/oversight.c', 'sandbox/pins.c', 'sandbox/presets.c', 'sandbox/project.c',
-  'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c',
-  'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/scrubbing.c', 'sandbox/session.c',
-  'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c', 'sandbox/ssh.c',
-  'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c', 'sandbox/stewards.c',
-  'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c', 'sandbox/touched.c',
-  'sandbox/unapply.c', 'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c',
-  'sandbox/workdir.c',
+  'sandbox/databases.c', 'sandbox/doorman.c', 'sandbox/environment.c', 'sandbox/gate.c',
+  'sandbox/grants.c', 'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c',
+  'sandbox/homes.c', 'sandbox/hosted.c', 'sandbox/hosted_layout.c', 'sandbox/images.c',
+  'sandbox/import.c', 'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c',
+  'sandbox/layers.c', 'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c',
+  'sandbox/memory.c', 'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c',
+  'sandbox/outfit.c', 'sandbox/oversight.c', 'sandbox/pins.c', 'sandbox/presets.c',
+  'sandbox/project.c', 'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c',
+  'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/screening.c',
+  'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c',
+  'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c',
+  'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',
+  'sandbox/toolchains.c', 'sandbox/tools.c', 'sandbox/touched.c', 'sandbox/unapply.c',
+  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',
   'database/readying.c', 'database/server.c', 'database/sqlite.c', 'database/steward.c',
   'database/taking.c',
+)
+guard_sources = files(
+  'guard/calls.c', 'guard/checksum.c', 'guard/fetch.c', 'guard/ledger.c', 'guard/offers.c',
+  'guard/package.c', 'guard/relay.c', 'guard/start.c',
+)
+scan_sources = files(
+  'scan/batch.c', 'scan/finding.c',
 )
 review_sources = files(
   'review/apply.c', 'review/between.c', 'review/check.c', 'review/commits.c', 'review/databases.c',
@@ -136,10 +143,10 @@ cli_sources = files(
   'cli/commands.c', 'cli/compare.c', 'cli/cp.c', 'cli/create.c', 'cli/db.c', 'cli/diff.c',
   'cli/digest.c', 'cli/discard.c', 'cli/doctor.c', 'cli/exec.c', 'cli/gc.c', 'cli/help.c',
   'cli/home.c', 'cli/html.c', 'cli/image.c', 'cli/import.c', 'cli/init.c', 'cli/invocation.c',
-  'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/open.c', 'cli/parallel.c', 'cli/parse.c',
-  'cli/pick.c', 'cli/policy.c', 'cli/report.c', 'cli/report_databases.c', 'cli/run.c',
-  'cli/running.c', 'cli/serve.c', 'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c',
-  'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
+  'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/mcp_guard.c', 'cli/mcp_pin.c',
+  'cli/open.c', 'cli/parallel.c', 'cli/parse.c', 'cli/pick.c', 'cli/policy.c', 'cli/report.c',
+  'cli/report_databases.c', 'cli/run.c', 'cli/running.c', 'cli/serve.c', 'cli/snapshot.c',
+  'cli/stored.c', 'cli/suggest.c', 'cli/sync.c', 'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
 )
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',

@@ -69,6 +69,11 @@ SEEDS = {
         b"Expect: 100-continue\r\nContent-Length: 8\r\n\r\n{\"a\": 1}GET /a%2f/b/c HTTP/1.0\r\n"
         b"Host: a\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n2;x\r\n{}\r\n0\r\nA: b\r\n\r\n",
         b"Upgrade: websocket\r\nConnection: upgrade\r\n\r\nraw")],
+    "rpc": [start + b'{"jsonrpc":"2.0",' + rest + end for start, end in (
+        (b"", b"\r\n"), (b"id: 1\r\ndata: ", b"\r\n\r\n")) for rest in (
+        b'"id":1,"method":"a","params":{"rule":"a* .b=\\"/c/**\\" .d!=e calls=1","b":["/c/f"]}}',
+        b'"id":"\\ud83d\\ude00\\ud83d","result":{"a":99999999999999999999}}',
+        b'"id":null,"error":{"code":1}}')],
     "share": [b"".join(bytes([step, node, name, 2, 1, 0, 0, 0]) for step in (0, *range(32)))
               for node in (1, 2) for name in range(6)],
     "tunnel": [bytes([0, 0, 0, 23, 0, 0, 1, 1, 8, 2, *bytes(7), step, 2, 120, *bytes(120),

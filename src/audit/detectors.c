@@ -44,6 +44,15 @@ void detectors_count(struct detectors *detectors, enum detector detector, uint64
                         alert_kinds[detector].many, what);
 }
 
+void detectors_call(struct detectors *detectors, int64_t now, const char *what)
+{
+    if (now - detectors->calls_since > 60 * NS_PER_SECOND) {
+        detectors->calls_since = now;
+        detectors->counts[DETECTOR_CALLS] = 0;
+    }
+    detectors_count(detectors, DETECTOR_CALLS, 1, what);
+}
+
 static uint64_t upload_total(const struct detectors *detectors)
 {
     uint64_t total = 0;

@@ -23,6 +23,7 @@ struct detectors {
 
     uint64_t uploads[10]; /* in each tenth of the window */
     int64_t upload_tenth;
+    int64_t calls_since;
     int64_t cpu_looked, cpu_time, cpu_busy;
 };
 
@@ -36,6 +37,7 @@ void detectors_count(struct detectors *detectors, enum detector detector, uint64
 void detectors_raise(struct detectors *detectors, enum detector detector, const char *format, ...)
     PRINTF(3, 4);
 
+void detectors_call(struct detectors *detectors, int64_t now, const char *what);
 void detectors_upload(struct detectors *detectors, int64_t now, uint64_t bytes);
 
 /* How much more can be sent before the sandbox may have to be stopped. */

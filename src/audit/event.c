@@ -88,6 +88,7 @@ static const char *const forms[][2] = {
     {"home", "{text}"},
     {"stop", "{text}"},
     {"file", "{change} $"},
+    {"tool", "$ {arguments}"},
     {"dns", "$ {type}"},
     {"connection", "$: <sent> up, <received> down, {milliseconds} ms"},
     {"response", "$: {status}"},

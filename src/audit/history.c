@@ -38,7 +38,8 @@ static json_t *grants_of(const struct policy *policy)
 
         STRV_EACH (item, policy_list(policy, id)) {
             AUTO_FREE char *name = text_format(
-                "%s: %.*s", key->name, (int)strcspn(item, id == KEY_SECRETS ? "=" : ""), item);
+                "%s: %.*s", key->name,
+                (int)strcspn(item, id == KEY_SECRETS || id == KEY_MCP ? "=" : ""), item);
             AUTO_JSON *text = json_report_text(name);
 
             if (key_is_grant(key) && key->type != TYPE_VARIABLES && key->type != TYPE_URLS)

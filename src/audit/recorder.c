@@ -39,6 +39,8 @@ static const struct {
     {"open", "path", 64 * MIB, 4 * MIB, 1},
     {"syscall", "call", 64 * MIB, 2 * MIB, 1},
     {"approval", "state", 4 * MIB, 0, 20},
+    {"tool", "action", 64 * MIB, 4 * MIB, 20},
+    {"withheld", "server", 2 * MIB, 0, 1},
 };
 
 static size_t kind_of(const json_t *event)

@@ -8,7 +8,7 @@
 #include "audit/log.h"
 #include "audit/tally.h"
 
-#define RECORDER_KINDS 24
+#define RECORDER_KINDS 28
 
 struct recorder {
     struct log log;

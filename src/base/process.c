@@ -68,6 +68,16 @@ int process_find_helper(const char *helper, char **path, struct error *err)
     return HINT(err, "it belongs in ../libexec/berm, seen from berm itself; run `make install`");
 }
 
+int process_find_berm(char **path, struct error *err)
+{
+    AUTO_STRV dirs = {0};
+
+    process_own_dirs(&dirs);
+    const char *own = dirs.count > 0 ? dirs.items[0] : "/";
+    *path = path_absolute(own, text_ends(own, "/libexec/berm") ? "../../bin/berm" : "berm");
+    return access(*path, X_OK) < 0 ? FAIL_ERRNO(err, "cannot run %s", *path) : 0;
+}
+
 const char *const *process_bare_env(void)
 {
     static const char *kept[3];

@@ -18,6 +18,9 @@ char *process_find(const char *name, const char *search_path);
 /* The path of berm's own executable's `helper`, from its libexec directory. */
 int process_find_helper(const char *helper, char **path, struct error *err);
 
+/* The path of berm itself, also for a helper. */
+int process_find_berm(char **path, struct error *err);
+
 /* Every directory that holds one of berm's programs. */
 void process_own_dirs(struct strv *dirs);
 

@@ -336,6 +336,30 @@ const struct command commands[] = {
      .helper = "berm-serve"},
     {"key revoke", "LABEL [FLAGS]", "end a key, and its sandboxes", NULL, "berm key revoke ci",
      FLAGS(JSON), 1, .helper = "berm-serve"},
+    {"mcp guard", "--name SERVER [FLAGS] [-- CMD...]",
+     "run an MCP server in a sandbox of its own, and check each call",
+     "The server gets its own package, the system and a private home, and only what the flags add.\n"
+     "Its files and tools are pinned on first use. With no command and no URL, it is the one that the\n"
+     "policy declares under that name.",
+     "berm mcp guard --name files --workspace . -- npx -y @modelcontextprotocol/server-filesystem .\n"
+     "berm mcp guard --name mail --allow api.mail.example --secret MAIL_KEY@api.mail.example --ask-tool 'send_*' -- mail-server\n"
+     "berm mcp guard --name issues --url https://mcp.example.com/mcp --token ISSUES_TOKEN",
+     FLAGS(
+         {"name", 0, "SERVER", "its name, under which it is pinned"},
+         {"url", 0, "URL", "a remote server, which speaks Streamable HTTP"},
+         {"token", 0, "VAR", "the variable with its bearer token, which stays outside"},
+         {"header", 0, "NAME=VAR", "another header for it, whose value stays outside"},
+         {"workspace", 0, "DIR", "a directory of which it gets a branch, for your review"},
+         {"policy", 0, "FILE", "the server's policy; without a command, the one that declares it"}),
+     .takes_command = true, .takes_policy = true},
+    {"mcp pin", "[SERVER] [FLAGS]", "show how a guarded server has changed, and accept that",
+     "On a terminal it asks. It exits with 1 while something stays withheld. Without SERVER, it\nlists the pins.",
+     "berm mcp pin\nberm mcp pin mail\nberm mcp pin mail --update",
+     FLAGS({"accept", 0, "ID", "accept the change that was shown with this id"},
+           {"yes", 'y', NULL, "accept whatever is withheld"},
+           {"update", 0, NULL, "have its next start fetch its npx package again"},
+           {"forget", 0, NULL, "remove the pin, so that the next start is a first use"}, JSON),
+     1, .in_helper = true},
     {"gc", "[FLAGS]", "remove old sandboxes that have nothing pending",
      "Sandboxes go after a week, the backups for undo after 30 days, and logs after audit.retain.\n"
      "Runs do this once a day.",

@@ -9,12 +9,12 @@ command_function run_command, ls_command, discard_command, init_command, trust_c
     approvals_command, approve_command, deny_command, kill_command, pause_command, resume_command,
     policy_check_command, allow_command, revoke_command, policy_schema_command, gc_command,
     doctor_command, create_command, exec_command, cp_command, stop_command, snapshot_command,
-    snapshots_command, rewind_command, fork_command, image_save_command;
+    snapshots_command, rewind_command, fork_command, image_save_command, mcp_guard_command;
 
 /* In berm-review, which links libgit2. */
 command_function diff_command, apply_command, undo_command, sync_command, open_command,
     after_run_command, before_continue_command, recover_command, compare_command, home_ls_command,
-    home_diff_command, home_rewind_command, home_rm_command;
+    home_diff_command, home_rewind_command, home_rm_command, mcp_pin_command;
 
 /* In berm-database, which links libpq and SQLite. */
 command_function db_add_command, db_refresh_command, db_warm_command, db_ls_command, db_rm_command,

@@ -62,20 +62,26 @@ static int add_host_port(const char *value, struct policy_layer *layer, struct e
     return policy_layer_add(layer, KEY_ALLOW, rule, "--host-port", NULL, err);
 }
 
+int cli_read_policy_flags(struct invocation *call, struct policy_layer *layer, struct error *err)
+{
+    FOR_EACH (given, &call->flags)
+        if (text_equal(given->name, "host-port") && add_host_port(given->value, layer, err) < 0)
+            return cli_usage_error(call, err);
+    FOR_EACH (given, &call->flags)
+        for (enum key_id id = 0; id < KEY_COUNT && call->command->takes_policy; id++)
+            if (text_equal(policy_keys[id].flag, given->name) &&
+                add_flag(call, id, given->value, layer, err) < 0)
+                return cli_usage_error(call, err);
+    return 0;
+}
+
 int cli_load_policy(struct invocation *call, bool strict, struct error *err)
 {
     AUTO_LAYER layer = {0};
 
     if (strict && !cli_has(call, "profile"))
         TRY(policy_layer_add(&layer, KEY_PROFILE, "strict", "its earlier run", NULL, err));
-    FOR_EACH (given, &call->flags)
-        if (text_equal(given->name, "host-port") && add_host_port(given->value, &layer, err) < 0)
-            return cli_usage_error(call, err);
-    FOR_EACH (given, &call->flags)
-        for (enum key_id id = 0; id < KEY_COUNT && call->command->takes_policy; id++)
-            if (text_equal(policy_keys[id].flag, given->name) &&
-                add_flag(call, id, given->value, &layer, err) < 0)
-                return cli_usage_error(call, err);
+    TRY(cli_read_policy_flags(call, &layer, err));
     return project_load_policy(&call->project, &call->state, cli_value(call, "policy"), &layer,
                                err);
 }

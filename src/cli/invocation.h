@@ -46,6 +46,9 @@ int cli_open(struct invocation *call, struct error *err);
 /* Loads the policy with the flags of the command line. `strict` makes that the default profile. */
 int cli_load_policy(struct invocation *call, bool strict, struct error *err);
 
+/* Only the layer that the flags make. */
+int cli_read_policy_flags(struct invocation *call, struct policy_layer *layer, struct error *err);
+
 /* Opens the named sandbox, or the workspace's newest. With `sole`, several pending ones are an
  * error. */
 int cli_choose(struct invocation *call, const char *name, bool sole, struct sandbox *sandbox,

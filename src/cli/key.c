@@ -24,6 +24,10 @@ static int read_policy(const struct invocation *call, struct buf *text, struct e
         return FAIL_ERRNO(err, "cannot read %s", path);
     TRY(policy_layer_parse(&layer, path, text, &(struct policy_places){"/a", "/a"}, err));
     TRY(policy_layer_parse(&elsewhere, path, text, &(struct policy_places){"/b", "/b"}, err));
+    if (layer.settings[KEY_MCP].list.count > 0)
+        return FAIL(
+            err, "%s: a key's policy has no MCP servers, since its clients would share their homes",
+            layer.settings[KEY_MCP].origin);
     for (enum key_id id = 0; id < KEY_COUNT; id++)
         STRV_EACH (item, &layer.settings[id].list)
             if (!strv_has(&elsewhere.settings[id].list, item))

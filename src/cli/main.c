@@ -32,6 +32,7 @@ int main(int argc, char **argv)
         {"allow", allow_command},
         {"revoke", revoke_command},
         {"policy schema", policy_schema_command},
+        {"mcp guard", mcp_guard_command},
         {"gc", gc_command},
         {"doctor", doctor_command},
     };

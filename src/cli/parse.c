@@ -148,7 +148,7 @@ static int dispatch(struct invocation *call, const struct implementation *own, s
         return 0;
     }
     if (help ? !*words || !*++words
-             : words_have(WORDS("policy", "image", "home", "db", "key"), *words) &&
+             : words_have(WORDS("policy", "image", "home", "db", "key", "mcp"), *words) &&
                    text_equal(words[1], "--help")) {
         help_print_overview();
         call->status = call->argv[1] ? 0 : EXIT_USAGE;

@@ -13,6 +13,7 @@ int main(int argc, char **argv)
         {"home diff", home_diff_command},
         {"home rewind", home_rewind_command},
         {"home rm", home_rm_command},
+        {"mcp pin", mcp_pin_command},
         {"after-run", after_run_command},
         {"before-continue", before_continue_command},
         {"recover", recover_command},

@@ -65,16 +65,6 @@ static int parse_address(struct invocation *call, const char *usual, struct serv
 }
 
 /* This is a helper, in libexec/berm or beside berm in a build tree. */
-static int find_berm(struct server *server, struct error *err)
-{
-    AUTO_STRV dirs = {0};
-
-    process_own_dirs(&dirs);
-    const char *own = dirs.count > 0 ? dirs.items[0] : "/";
-    server->berm = path_absolute(own, text_ends(own, "/libexec/berm") ? "../../bin/berm" : "berm");
-    return access(server->berm, X_OK) < 0 ? FAIL_ERRNO(err, "cannot run %s", server->berm) : 0;
-}
-
 static int prepare(struct invocation *call, const char *address, struct server *server,
                    struct error *err)
 {
@@ -90,7 +80,7 @@ static int prepare(struct invocation *call, const char *address, struct server *
     server->state = &call->state;
     if (sodium_init() < 0)
         return FAIL(err, "cannot start libsodium");
-    return find_berm(server, err);
+    return process_find_berm(&server->berm, err);
 }
 
 static int choose_tier(struct invocation *call, struct server *server, struct error *err)

@@ -27,6 +27,8 @@ static char *covers_of(const json_t *asked)
         buf_printf(&out, " (%s, in %s)", program, dir);
     if (event_is(asked, "request"))
         buf_printf(&out, " (port %lld)", (long long)json_stored_number(asked, "port"));
+    if (event_is(asked, "tool"))
+        buf_printf(&out, " (%s)", event_text(asked, "rule"));
     if (*event_text(asked, "graphql"))
         buf_printf(&out, " graphql=%s", event_text(asked, "graphql"));
     if (*event_text(asked, "also_as"))
@@ -70,8 +72,11 @@ static void release(struct supervisor *supervisor, struct approval *approval, co
 {
     struct oversight *oversight = &supervisor->oversight;
 
-    if (approval->ticket)
-        gate_tell(&supervisor->gate, MSG_VERDICT, approval->ticket, refusal ? refusal : "");
+    if (approval->ticket & TICKET_OF_GUARD)
+        tools_tell(supervisor, (uint32_t)approval->ticket, refusal ? refusal : "");
+    else if (approval->ticket)
+        gate_tell(&supervisor->gate, MSG_VERDICT, (uint32_t)approval->ticket,
+                  refusal ? refusal : "");
     else
         calls_resume(supervisor, approval->seen.id, refusal ? EPERM : 0, true);
     if (refusal && !approval->ticket) {
@@ -144,7 +149,7 @@ static void tell_of(struct supervisor *supervisor, const struct approval *approv
         supervisor_tell_users(supervisor, MSG_WAITING, &notice);
 }
 
-void approvals_ask(struct supervisor *supervisor, json_t *asked, uint32_t ticket,
+void approvals_ask(struct supervisor *supervisor, json_t *asked, uint64_t ticket,
                    const struct trapped_call *call, struct sighting *seen)
 {
     struct oversight *oversight = &supervisor->oversight;
@@ -230,7 +235,7 @@ static void withdraw(struct supervisor *supervisor, struct approval *approval)
     refuse(supervisor, approval, "withdrawn", "it was given up before anyone answered");
 }
 
-void approvals_withdraw_ticket(struct supervisor *supervisor, uint32_t ticket)
+void approvals_withdraw_ticket(struct supervisor *supervisor, uint64_t ticket)
 {
     for (size_t i = supervisor->oversight.approvals.count; i-- > 0;)
         if (supervisor->oversight.approvals.items[i].ticket == ticket)

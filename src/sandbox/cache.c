@@ -18,8 +18,8 @@ static char *file_name(const char *subject, const char *topic)
 }
 
 /* Returns the newest modification time among the files. */
-static int64_t fingerprint(const char *subject, const char *question, const struct strv *files,
-                           struct buf *out)
+static int64_t fingerprint(const char *subject, const char *topic, const char *question,
+                           const struct strv *files, struct buf *out)
 {
     int64_t newest = 0;
 
@@ -28,8 +28,9 @@ static int64_t fingerprint(const char *subject, const char *question, const stru
         struct stat st = {0};
 
         stat(path, &st);
-        /* Not the change time, which berm's own link to git's index moves. */
-        int64_t changed = clock_from_timespec(st.st_mtim);
+        /* The change time cannot be set back, but berm's own link to git's index moves it. */
+        int64_t changed =
+            clock_from_timespec(text_equal(topic, CACHE_CHECKSUM) ? st.st_ctim : st.st_mtim);
         buf_printf(out, "%llu %lld %lld\n", (unsigned long long)st.st_ino, (long long)st.st_size,
                    (long long)changed);
         newest = GREATER(newest, changed);
@@ -50,7 +51,7 @@ bool cache_get(const struct state *state, const char *subject, const char *topic
     if (json_read_file(dir, name, CACHE_VERSION, &object, &ignored) < 0)
         return false;
     json_stored_list(object, "files", &files);
-    fingerprint(subject, question, &files, &now);
+    fingerprint(subject, topic, question, &files, &now);
     AUTO_FREE char *then = json_stored_text(object, "fingerprint");
     if (!text_equal(then, now.data))
         return false;
@@ -67,7 +68,7 @@ void cache_put(const struct state *state, const char *subject, const char *topic
     AUTO_BUF now = {0};
     struct error ignored;
 
-    if (fingerprint(subject, question, files, &now) > asked - SETTLED)
+    if (fingerprint(subject, topic, question, files, &now) > asked - SETTLED)
         return;
     AUTO_JSON *object =
         json_pack("{sisososo}", "version", CACHE_VERSION, "files", json_store_list(files),

@@ -6,6 +6,9 @@
 #include "base/strv.h"
 #include "sandbox/state.h"
 
+/* The topic for which any change of a file counts, and not only one of its modification time. */
+#define CACHE_CHECKSUM "checksum"
+
 /* `question` is all that the answer depends on besides files. One answer is kept for each topic and
  * `subject`, which is a path. */
 bool cache_get(const struct state *state, const char *subject, const char *topic,

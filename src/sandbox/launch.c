@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "sandbox/control.h"
 #include "sandbox/copy.h"
+#include "sandbox/doorman.h"
 #include "sandbox/environment.h"
 #include "sandbox/memory.h"
 #include "sandbox/outfit.h"
@@ -33,6 +34,7 @@ struct launcher {
     struct stewards stewards;
     struct layout layout;
     struct supervision task;
+    int doorman;
     char *base_path;
     bool branch_failed;
     bool recorded; /* the log has the start of this run */
@@ -49,6 +51,7 @@ static void launcher_free(struct launcher *launcher)
     fd_close(&launcher->task.capture.workspace);
     fd_close(&launcher->task.capture.dir);
     fd_close(&launcher->task.listener);
+    fd_close(&launcher->doorman);
     free(launcher->base_path);
     free(launcher->task.terms.saving);
     free(launcher->task.terms.saved);
@@ -231,6 +234,7 @@ static int fork_supervisor(struct launcher *launcher, struct session *session, s
                             sandbox->lock,
                             sandbox->state->dir,
                             task->listener,
+                            launcher->doorman,
                             task->capture.dir,
                             task->capture.workspace,
                             task->uplink->keeper,
@@ -304,6 +308,7 @@ static int start(struct launcher *launcher, struct session *session, struct erro
             TRY(outfit_read_image(sandbox, &launcher->image, err));
         TRY(stewards_prepare(&launcher->stewards, sandbox, &launch->project->policy, err));
         TRY(uplink_prepare(&launcher->uplink, sandbox, launch->project, &launcher->repo, err));
+        TRY(doorman_start(sandbox, &launch->project->policy, &launcher->doorman, err));
     }
     start_base(launcher);
     const char *copy_reason =
@@ -330,7 +335,8 @@ int launch_start(const struct launch *launch, struct session *session, struct er
 {
     struct sandbox *sandbox = launch->sandbox;
     AUTO(launcher_free)
-    struct launcher launcher = {.launch = launch, .sandbox = sandbox, .uplink = UPLINK_INIT};
+    struct launcher launcher = {
+        .launch = launch, .sandbox = sandbox, .uplink = UPLINK_INIT, .doorman = -1};
     struct error ignored;
 
     launcher.task = (struct supervision){.layout = &launcher.layout,

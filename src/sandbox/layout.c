@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "jail/landlock.h"
+#include "sandbox/doorman.h"
 #include "sandbox/outfit.h"
 #include "sandbox/stewards.h"
 #include "sandbox/uplink.h"
@@ -156,6 +157,8 @@ static int make_whole(struct layout *layout, struct error *err)
     layout_hold_heads(layout);
     if (layout->uplink)
         uplink_lay_out(layout->uplink, layout);
+    if (layout->uplink)
+        TRY(doorman_lay_out(layout, err));
     stewards_lay_out(layout->stewards, layout);
     TRY(layout_hide_by_policy(layout, err));
     TRY(layout_guard_berm(layout, err));

@@ -113,7 +113,8 @@ static void judge_event(struct oversight *oversight, const json_t *event)
     if (stopped && is_network)
         detectors_count(&oversight->detectors, DETECTOR_BLOCKED, 1, subject);
     if (event_is(event, "unreachable") ||
-        (stopped && (is_network || event_is(event, "command") || event_is(event, "approval"))))
+        (stopped && (is_network || event_is(event, "command") || event_is(event, "tool") ||
+                     event_is(event, "approval"))))
         blocked_add(&oversight->blocked, !stopped, subject,
                     event_text(event, stopped ? "rule" : "reason"), event_text(event, "remedy"));
 }
@@ -163,13 +164,20 @@ static void renew_allowance(struct supervisor *supervisor)
     gate_tell(&supervisor->gate, MSG_VERDICT, 0, bytes);
 }
 
+const char *oversight_clear_to_leave(struct supervisor *supervisor)
+{
+    respond_to_alerts(supervisor);
+    if (oversight_commit(supervisor, false, &(struct error){0}) < 0)
+        return "the audit log cannot be written";
+    return supervisor->watchdog.status == EXIT_KILLED ? "the sandbox was killed" : "";
+}
+
 /* Those that need only the record are granted together, after one write. */
 static void take_reports(struct supervisor *supervisor)
 {
     struct gate *gate = &supervisor->gate;
     struct oversight *oversight = &supervisor->oversight;
     bool any_ticket = false;
-    struct error err;
 
     if (gate->uploaded > 0)
         detectors_upload(&oversight->detectors, clock_steady(), gate->uploaded);
@@ -189,11 +197,7 @@ static void take_reports(struct supervisor *supervisor)
     /* A request that makes a detector kill the sandbox does not leave first. */
     respond_to_alerts(supervisor);
     renew_allowance(supervisor);
-    const char *refusal = !any_ticket ? ""
-                          : oversight_commit(supervisor, false, &err) < 0
-                              ? "the audit log cannot be written"
-                          : supervisor->watchdog.status == EXIT_KILLED ? "the sandbox was killed"
-                                                                       : "";
+    const char *refusal = any_ticket ? oversight_clear_to_leave(supervisor) : "";
     FOR_EACH (report, &gate->reports)
         if (report->ticket)
             gate_tell(gate, MSG_VERDICT, report->ticket, refusal);

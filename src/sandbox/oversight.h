@@ -16,12 +16,15 @@
 
 struct supervisor;
 
-/* An action that waits for a person: a ticket of the gateway's, or else a trapped call. */
+/* Marks a ticket as an MCP guard's. Any other is the gateway's. */
+#define TICKET_OF_GUARD ((uint64_t)1 << 32)
+
+/* An action that waits for a person: a ticket, or else a trapped call. */
 struct approval {
     char id[9];
     json_t *asked; /* its event */
     char *covers;  /* what a standing approval of it would */
-    uint32_t ticket;
+    uint64_t ticket;
     struct trapped_call call; /* unless it is a guest's */
     struct sighting seen;
     int64_t expires;
@@ -74,6 +77,10 @@ void oversight_note(struct supervisor *supervisor, json_t *event);
  */
 int oversight_commit(struct supervisor *supervisor, bool durable, struct error *err);
 
+/* Responds to alerts, and commits. Returns "" if what has been noted may happen, or else why not.
+ */
+const char *oversight_clear_to_leave(struct supervisor *supervisor);
+
 /* Does what has come due and what the gateway has reported. Returns when there is more to do. */
 int64_t oversight_work(struct supervisor *supervisor, int64_t now);
 void oversight_finish_search(struct supervisor *supervisor);
@@ -90,12 +97,12 @@ void oversight_close(struct supervisor *supervisor);
 void observe(struct supervisor *supervisor, const struct trapped_call *call, struct sighting *seen);
 
 /* In approvals.c. The first takes the event, and `seen`, which is NULL for a ticket. */
-void approvals_ask(struct supervisor *supervisor, json_t *asked, uint32_t ticket,
+void approvals_ask(struct supervisor *supervisor, json_t *asked, uint64_t ticket,
                    const struct trapped_call *call, struct sighting *seen);
 int approvals_answer(struct supervisor *supervisor, const char *id, enum approval_scope scope,
                      struct error *err);
 json_t *approvals_list(struct supervisor *supervisor);
-void approvals_withdraw_ticket(struct supervisor *supervisor, uint32_t ticket);
+void approvals_withdraw_ticket(struct supervisor *supervisor, uint64_t ticket);
 void approvals_withdraw_call(struct supervisor *supervisor, uint64_t id);
 void approvals_withdraw_all(struct supervisor *supervisor, bool only_first_command);
 

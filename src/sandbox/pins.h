@@ -3,11 +3,11 @@
  * mcp/NAME.json of the state directory:
  *
  *   package        {kind, name, version, checksum, files: {PATH: HASH}}. The kind is "npm",
- * "files", "unpinned" (a runner fetches it anew) or "remote" (the name is its URL). The checksum is
- * a SHA-256 in hexadecimal, and the version may be missing. tools          {NAME: as the server
- * listed it}; missing until it has instructions   the server's, or null; missing until it has been
- * asked used           the names of the tools that have been called pinned         the time
- *   withheld       any of the first three, as they were last seen to differ
+ * "files", "image", "unpinned" (a runner fetches it anew) or "remote" (the name is its URL). The
+ * checksum is a SHA-256 in hexadecimal, and the version may be missing. tools          {NAME: as
+ * the server listed it}; missing until it has instructions   the server's, or null; missing until
+ * it has been asked used           the names of the tools that have been called pinned         the
+ * time withheld       any of the first three, as they were last seen to differ
  */
 #pragma once
 

@@ -133,6 +133,45 @@ int project_load_served_policy(struct project *project, const struct state *stat
     return 0;
 }
 
+static bool holds_for_servers(enum key_id id)
+{
+    const struct key *key = &policy_keys[id];
+
+    if (id == KEY_ASK || id == KEY_UNLISTED || id == KEY_CACHES || id == KEY_NESTING)
+        return false;
+    return !key_is_grant(key) || key->type == TYPE_URLS || key->type == TYPE_SUPPRESSIONS ||
+           id == KEY_HOSTS || id == KEY_CA || id == KEY_SCAN_RULES || id == KEY_TOOLS_ALLOW;
+}
+
+int project_load_guarded_policy(struct project *project, const struct state *state,
+                                const struct policy_layer *declared, const char *named,
+                                const struct policy_layer *flags, struct error *err)
+{
+    AUTO(policy_layers_free)
+    struct policy_layers layers = {.flags = flags, .workspace_trusted = true};
+    AUTO_FREE char *user = path_join(state->config_dir, "policy.yaml");
+
+    measure_host(state, &layers);
+    TRY(load_file(project, state, POLICY_CEILING, true, &layers.ceiling, err));
+    TRY(load_file(project, state, user, true, &layers.user, err));
+    if (named)
+        TRY(load_file(project, state, named, false, &layers.named, err));
+    for (enum key_id id = 0; id < KEY_COUNT; id++)
+        if (!holds_for_servers(id))
+            free(TAKE(layers.user.settings[id].origin));
+    /* Lists add up, and a server's own is meant to be all that it may do. */
+    if (declared && declared->settings[KEY_TOOLS_ALLOW].origin)
+        free(TAKE(layers.user.settings[KEY_TOOLS_ALLOW].origin));
+    TRY(policy_layer_add(&layers.user, KEY_CACHES, "false", "mcp guard", NULL, err));
+    layers.workspace = declared ? *declared : (struct policy_layer){0};
+    policy_merge(&layers, &project->policy);
+    layers.workspace = (struct policy_layer){0};
+    if (project->policy.settings[KEY_MCP].list.count > 0)
+        return FAIL(err, "%s: a server cannot have servers of its own",
+                    project->policy.settings[KEY_MCP].origin);
+    return 0;
+}
+
 int project_check_not_served(const struct state *state, const char *sandbox, const char *verb,
                              struct error *err)
 {

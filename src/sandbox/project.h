@@ -36,6 +36,14 @@ int project_load_served_policy(struct project *project, const struct state *stat
                                const struct policy_layer *flags, struct error *err);
 
 /*
+ * The policy of an MCP server's sandbox. `declared` takes the place of berm.yaml, and of the user's
+ * policy nothing holds that would give the server what is the agent's. All three may be NULL.
+ */
+int project_load_guarded_policy(struct project *project, const struct state *state,
+                                const struct policy_layer *declared, const char *named,
+                                const struct policy_layer *flags, struct error *err);
+
+/*
  * Fails for a stranger's sandbox, unless the server runs this berm. It or its fork would get the
  * user's own policy and variables, and be a stranger's all the same.
  */

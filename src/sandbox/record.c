@@ -36,6 +36,8 @@ static json_t *describe_policy(const struct policy *policy)
     json_object_del(described, "origins");
     json_object_foreach (json_object_get(json_object_get(described, "env"), "set"), name, value)
         json_string_set(value, "(not recorded)");
+    json_object_foreach (json_object_get(described, "mcp"), name, value)
+        json_object_clear(value);
     json_array_foreach (json_object_get(json_object_get(described, "notify"), "webhook"), index,
                         value) {
         AUTO_URL url = {0};

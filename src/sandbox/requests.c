@@ -384,6 +384,7 @@ static const struct {
     {MSG_JOIN, lasting_join},
     {MSG_STOP, lasting_stop},
     {MSG_SPAWN_DETACHED, spawn},
+    {MSG_TOOL_EVENT, tools_note},
 };
 
 /* What `exec`, `cp` and `sync` begin with. They need more processes than a runtime. */

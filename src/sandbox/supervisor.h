@@ -138,6 +138,10 @@ void calls_serve_sighting(struct supervisor *supervisor, struct message *message
 void calls_resume(struct supervisor *supervisor, uint64_t id, int refusal, bool approved);
 void calls_advance_renames(struct supervisor *supervisor, struct message *hoisted);
 
+/* In tools.c. An empty `refusal` lets the call go on. */
+void tools_note(struct supervisor *supervisor, struct client *client, struct message *request);
+void tools_tell(struct supervisor *supervisor, uint32_t ticket, const char *refusal);
+
 /* In lasting.c. The last does what has come due, and returns when there is more to do. */
 void lasting_join(struct supervisor *supervisor, struct client *client, struct message *request);
 void lasting_stop(struct supervisor *supervisor, struct client *client, struct message *request);

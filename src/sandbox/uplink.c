@@ -274,7 +274,7 @@ static void filter_hosts_file(const struct egress *egress, const char *machine, 
 }
 
 /* In the workspace it becomes a pattern, so that later runs and `apply --check` keep it out too. */
-static void hide_source(const char *path, struct layout *layout)
+void uplink_hide_source(const char *path, struct layout *layout)
 {
     AUTO_FREE char *file = realpath(path, NULL);
     const char *inside = file ? path_below(file, layout->sandbox->workspace) : NULL;
@@ -313,9 +313,9 @@ void uplink_lay_out(const struct uplink *uplink, struct layout *layout)
     uplink_lay_out_ssh(uplink, layout);
     FOR_EACH (secret, &egress->secrets)
         if (secret->file)
-            hide_source(secret->file, layout);
+            uplink_hide_source(secret->file, layout);
     STRV_EACH (path, &uplink->registries.credential_files)
-        hide_source(path, layout);
+        uplink_hide_source(path, layout);
     STRV_EACH (path, &uplink->obeyed) {
         AUTO_FREE char *real = realpath(path, NULL);
 

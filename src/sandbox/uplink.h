@@ -41,6 +41,9 @@ void uplink_adjust_environment(const struct uplink *uplink, const struct policy 
 /* Only the second of those. */
 void uplink_hide_values(const struct uplink *uplink, struct strv *env);
 
+/* Makes the file that a secret comes from absent inside. */
+void uplink_hide_source(const char *path, struct layout *layout);
+
 void uplink_free(struct uplink *uplink);
 
 /* The parts of these, in roots.c and ssh.c. */

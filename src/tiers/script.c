@@ -68,6 +68,7 @@ const char *script_objection(const struct policy *policy, enum key_id id)
     case KEY_UNLISTED:
         return setting->number == UNLISTED_ASK ? offline : NULL;
     case KEY_DATABASES:
+    case KEY_MCP:
     case KEY_SOCKETS:
         return given ? "it has no sockets" : NULL;
     case KEY_DEVICES:

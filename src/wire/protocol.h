@@ -34,6 +34,9 @@
 /* Where it shows berm-envd. Nothing inside can move what is mounted straight below the root. */
 #define PROTOCOL_ENVD "/.berm-envd"
 
+/* Where it shows each MCP server: a program NAME, and the socket .NAME to which that connects. */
+#define PROTOCOL_SERVERS "/run/berm-mcp"
+
 /* No program can have this name, so an init that cannot dial runs nothing instead. */
 #define PROTOCOL_DIAL "/dev/null/dial"
 
@@ -63,6 +66,9 @@ enum message_type {
     MSG_STOP = 29,           /* let the processes end in good order; answered with MSG_ENDED */
     MSG_SPAWN_DETACHED = 30, /* as MSG_SPAWN, for a command that is to outlive its client */
     MSG_NARROW = 31,         /* text: as egress_narrow takes it; answered as MSG_ALLOW is */
+    /* From an MCP guard. Text: an event in JSON, or "" to withdraw it. Unless its id is 0, that is
+     * a ticket, and gets a MSG_VERDICT. */
+    MSG_TOOL_EVENT = 32,
 
     /* From the supervisor to init. */
     MSG_HOIST = 40, /* text: a directory that must become renamable; answered with MSG_HOISTED */
