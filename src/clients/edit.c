@@ -75,7 +75,7 @@ static void remove_member(struct document *document, const struct place *member)
     size_t start = member->start, end = member->end;
 
     if (member->comma_after == end)
-        end += 1 + (document->text.data[end + 1] == ' ');
+        end += document->text.data[end + 1] == ' ' ? 2 : 1;
     else if (member->comma_after)
         splice(document, member->comma_after, member->comma_after + 1, "");
     else if (member->comma_before)
