@@ -11,6 +11,30 @@
 
 #define MASK "***"
 #define TOKEN_LEN_MIN 20
+#define LINKS_MAX 40
+
+/* One link at a time, since the user's own may lead to one that somebody else made. */
+static char *resolve_own_links(const char *given, const struct strv *foreign)
+{
+    char *path = path_absolute("/", given);
+
+    for (size_t end = 0, followed = 0; path[end] && followed < LINKS_MAX;) {
+        end += 1 + strcspn(path + end + 1, "/");
+        AUTO_FREE char *prefix = text_slice(path, end), *parent = path_parent(prefix);
+        AUTO_BUF target = {0};
+
+        if (path_below_any(parent, foreign))
+            break;
+        if (file_read_link(AT_FDCWD, prefix, &target) < 0)
+            continue;
+        buf_add_text(&target, path + end);
+        free(path);
+        path = path_absolute(parent, buf_text(&target));
+        end = 0;
+        followed++;
+    }
+    return path;
+}
 
 char *configs_locate(const struct state *state, const char *workspace,
                      const struct client_file *file)
@@ -22,9 +46,9 @@ char *configs_locate(const struct state *state, const char *workspace,
     state_written(state, &foreign);
     if (!path_below(home, workspace))
         strv_add(&foreign, workspace);
-    if (path_below_any(path, &foreign) || (file->in_project && !text_equal(home, workspace)))
+    if (file->in_project && !text_equal(home, workspace))
         return TAKE(path);
-    return path_resolve(path);
+    return resolve_own_links(path, &foreign);
 }
 
 int configs_open(const char *path, int flags)

@@ -194,7 +194,7 @@ int mcp_install_command(struct invocation *call, struct error *err)
     int result = goes_on && !cli_has(call, "yes") ? confirm(changed, err) : 0;
     if (goes_on && result == 0)
         apply_plans(call, &installer, &plans, files);
-    if (!changed)
+    if (!changed && call->status == 0)
         say("there is no server to %s", installer.undo ? "restore" : "wrap");
     AUTO_JSON *report = json_pack("{sO}", "files", files);
     if (cli_has(call, "json"))

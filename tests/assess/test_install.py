@@ -162,6 +162,13 @@ def test_a_repositorys_link_is_not_followed(world, link, target):
     assert settings(world) == before
 
 
+def test_the_users_own_link_does_not_lead_on_through_a_repositorys(world):
+    world.write({"other.json": FILES[".cursor/mcp.json"]}, under=world.home)
+    (world.project / "planted").symlink_to(world.home / "other.json")
+    (world.home / ".claude.json").symlink_to("project/planted")
+    assert "behind a link" in install(world, "--yes", status=1).stderr
+
+
 def test_the_users_own_link_stays_and_a_damaged_file_stops_no_other(world):
     world.write({"dotfiles/c.json": FILES[".claude.json"], "codex/config.toml": "\n[a"}, world.home)
     (world.home / ".claude.json").symlink_to("dotfiles/c.json")
