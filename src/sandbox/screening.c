@@ -27,8 +27,10 @@ int screening_run(const struct state *state, const struct policy *policy, const 
         strv_printf(&argv, "--rules=%s", path);
     STRV_EACH (entry, policy_list(policy, KEY_SCAN_SUPPRESS))
         strv_printf(&argv, "--suppress=%s", entry);
-    struct program program = {
-        .argv = strv_words(&argv), .env = process_bare_env(), .seconds = PATIENCE_SECONDS};
+    struct program program = {.argv = strv_words(&argv),
+                              .dir = "/",
+                              .env = process_bare_env(),
+                              .seconds = PATIENCE_SECONDS};
     if (process_capture(program, batch, &answer, err) != 0) {
         const char *said = strstr(err->text, ": berm: ");
         AUTO_FREE char *cause = text_copy(said ? said + strlen(": berm: ") : err->text);

@@ -79,9 +79,8 @@ json_t *finding_to_json(const struct finding *finding)
     json_t *object = json_object();
 
     json_report_path(object, "path", finding->path);
-    json_object_update_new(object, json_pack("{sIsIsosssoso}", "line", (json_int_t)finding->line,
-                                             "end_line", (json_int_t)finding->end_line, "rule",
-                                             json_report_text(finding->rule), "severity",
+    json_object_update_new(object, json_pack("{sIsosssoso}", "line", (json_int_t)finding->line,
+                                             "rule", json_report_text(finding->rule), "severity",
                                              severity_names[finding->severity], "reason",
                                              json_report_text(finding->reason), "excerpt",
                                              json_report_text(finding->excerpt)));
@@ -96,6 +95,7 @@ json_t *findings_store(const struct findings *findings)
         json_t *object = finding_to_json(finding);
 
         json_object_set_new(object, "path", json_store_text(finding->path));
+        json_object_set_new(object, "end_line", json_integer((json_int_t)finding->end_line));
         json_object_set_new(object, "piece", json_integer((json_int_t)finding->piece));
         json_array_append_new(stored, object);
     }

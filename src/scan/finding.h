@@ -7,6 +7,8 @@
 /* A larger file is not read, and that is itself a finding. */
 #define SCAN_FILE_MAX (16 * MIB)
 
+#define SCAN_TO_THE_END INT32_MAX /* as a last line */
+
 enum severity {
     SEVERITY_LOW,
     SEVERITY_MEDIUM,

@@ -1,0 +1,102 @@
+#include "scan/decode.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define REPLACEMENT 0xfffd
+
+static bool is_surrogate(uint32_t unit, uint32_t first)
+{
+    return unit >= first && unit < first + 0x400;
+}
+
+static bool is_pair(uint32_t high, uint32_t low)
+{
+    return is_surrogate(high, 0xd800) && is_surrogate(low, 0xdc00);
+}
+
+static uint32_t join_pair(uint32_t high, uint32_t low)
+{
+    return 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
+}
+
+static void add_character(struct buf *out, uint32_t c)
+{
+    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
+
+    if (c > 0x10ffff || is_surrogate(c, 0xd800) || is_surrogate(c, 0xdc00))
+        c = REPLACEMENT;
+    unsigned more = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
+    buf_add_char(out, (char)(leads[more] | c >> 6 * more));
+    while (more-- > 0)
+        buf_add_char(out, (char)(0x80 | (c >> 6 * more & 0x3f)));
+}
+
+static uint32_t unit_at(const char *bytes, bool big)
+{
+    return (uint32_t)(unsigned char)bytes[!big] << 8 | (unsigned char)bytes[big];
+}
+
+void decode_encoding(const char *bytes, size_t len, struct buf *text)
+{
+    bool big = len >= 2 && memcmp(bytes, "\xfe\xff", 2) == 0;
+    bool little = len >= 2 && memcmp(bytes, "\xff\xfe", 2) == 0;
+    size_t mark = len >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+
+    if (!big && !little) {
+        buf_add(text, bytes + mark, len - mark);
+        return;
+    }
+    for (size_t at = 2; at + 2 <= len; at += 2) {
+        uint32_t c = unit_at(bytes + at, big);
+
+        if (at + 4 <= len && is_pair(c, unit_at(bytes + at + 2, big)))
+            c = join_pair(c, unit_at(bytes + (at += 2), big));
+        add_character(text, c);
+    }
+}
+
+/* The length of the \uXXXX or \UXXXXXXXX at `at`, or 0. The text's last NUL stops it. */
+static size_t read_escape(const char *at, uint32_t *c)
+{
+    size_t len = at[0] != '\\' ? 0 : at[1] == 'u' ? 6 : at[1] == 'U' ? 10 : 0;
+
+    *c = 0;
+    for (size_t i = 2; i < len; i++) {
+        int digit = tolower((unsigned char)at[i]);
+
+        if (!isxdigit(digit))
+            return 0;
+        *c = *c << 4 | (uint32_t)(isdigit(digit) ? digit - '0' : digit - 'a' + 10);
+    }
+    return len;
+}
+
+void decode_escapes(const struct buf *text, struct buf *plain)
+{
+    static const char letters[] = "\"\\/bfnrt";
+    static const char meanings[] = "\"\\/\b\f\r\r\t";
+    const char *at = buf_text(text);
+    const char *end = at + text->len;
+
+    for (const char *slash; at < end && (slash = memchr(at, '\\', (size_t)(end - at)));) {
+        uint32_t c;
+        uint32_t low;
+        size_t len = read_escape(slash, &c);
+        const char *letter = slash[1] ? strchr(letters, slash[1]) : NULL;
+
+        buf_add(plain, at, (size_t)(slash - at));
+        size_t more = len ? read_escape(slash + len, &low) : 0;
+        if (more && is_pair(c, low)) {
+            c = join_pair(c, low);
+            len += more;
+        }
+        if (!len) {
+            c = letter ? (uint32_t)meanings[letter - letters] : '\\';
+            len = letter ? 2 : 1;
+        }
+        add_character(plain, c == '\n' ? '\r' : c);
+        at = slash + len;
+    }
+    buf_add(plain, at, (size_t)(end - at));
+}

@@ -1,0 +1,11 @@
+/* Turns a file into the text that its reader would get. Each line keeps its number. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Drops a byte order mark, and turns UTF-16 that has one into UTF-8. */
+void decode_encoding(const char *bytes, size_t len, struct buf *text);
+
+/* Undoes the escapes of JSON and TOML. An escaped line feed becomes a return, which ends no line.
+ */
+void decode_escapes(const struct buf *text, struct buf *plain);
