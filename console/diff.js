@@ -3,6 +3,7 @@
 import { count, fill, h, inSteps, oneLine, tag } from "./dom.js";
 
 const FILES_STEP = 100;
+const FINDINGS_SHOWN = 20;
 const LINES_STEP = 400;
 const LINES_OPEN = 1500; // once so many are drawn, further files start closed
 const LINE_STEP = 4000; // characters
@@ -56,6 +57,8 @@ function drawFile(file, drawn) {
             return;
         const lines = parse(file.patch);
         drawn.lines += Math.min(lines.length, LINES_STEP);
+        details.append(...file.findings.slice(0, FINDINGS_SHOWN).map((found) => h("p.notice.warn",
+            oneLine(`Line ${found.line}, ${found.severity}: ${found.reason} [${found.rule}]`))));
         details.append(inSteps(h("div.patch"), lines, LINES_STEP, "line", drawLine));
         if (file.cut)
             details.append(h("p.notice.warn",
@@ -64,6 +67,7 @@ function drawFile(file, drawn) {
     fill(details, h("summary", h(`span.change.${file.change}`, file.change), h("b", name),
         file.protected && tag("protected", "warn"), file.ignored && tag("ignored"),
         file.install_script && tag("install script", "warn"), file.cut && tag("cut short", "warn"),
+        file.findings.length > 0 && tag("scan findings", "warn"),
         file.added > 0 && h("ins", `+${file.added}`),
         file.removed > 0 && h("del", `−${file.removed}`)));
     details.className = "card file";
@@ -133,7 +137,7 @@ export function drawDiff(diff) {
     const drawn = { lines: 0 };
     const paths = new Set(diff.files.flatMap((file) => [file.path, file.from ?? file.path]));
     /** @param {FileChange} file */
-    const risk = (file) => Number(file.protected || file.install_script);
+    const risk = (file) => Number(file.protected || file.install_script || file.findings.length > 0);
 
     return [
         notices(diff.notes, "warn"),

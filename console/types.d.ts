@@ -27,6 +27,7 @@ interface LogPage { events: LogEvent[]; next: number; more: boolean }
 interface FileChange {
     path: string; from?: string; change: string; protected: boolean; ignored: boolean;
     install_script: boolean; patch: string; cut: boolean; added: number; removed: number;
+    findings: { line: number; severity: string; reason: string; rule: string }[];
 }
 
 type Row = Record<string, string | null> | null;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/implementations.h"
 #include "cli/stored.h"
+#include "sandbox/screening.h"
 #include "tiers/script.h"
 
 /* Of a `create` that was killed at its very start. Its supervisor is about to end. */
@@ -87,6 +88,8 @@ int create_command(struct invocation *call, struct error *err)
     TRY(cli_load_policy(call, false, err));
     project_report_policy(&call->project);
     TRY(script_refuse_commands(&call->project.policy, "`create`", err));
+    TRY(screening_check_start(&call->state, &call->project, call->project.workspace,
+                              &(struct strv){0}, &call->details, err));
     TRY(create(call, &sandbox, err));
     AUTO_JSON *report = json_pack("{ssss}", "name", sandbox.name, "state", "running");
     if (cli_has(call, "json"))

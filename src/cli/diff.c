@@ -10,6 +10,7 @@
 #include "cli/implementations.h"
 #include "cli/report.h"
 #include "review/databases.h"
+#include "review/marks.h"
 #include "review/seen.h"
 #include "review/views.h"
 
@@ -24,6 +25,8 @@ static int render(const struct invocation *call, struct review *review, FILE *ou
         return views_make_pair(review, err);
     if (cli_has(call, "sql") && !cli_has(call, "json"))
         return report_sql(review, &how, err);
+    if (!cli_has(call, "no-scan"))
+        marks_find(review, how.ignored);
     if (!cli_has(call, "json"))
         return (cli_has(call, "stat") ? report_stat : report_patch)(review, &how, err);
     *report = report_json(review, &how);

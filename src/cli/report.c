@@ -5,10 +5,12 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "review/marks.h"
 #include "sandbox/environment.h"
 #include "workspace/patch.h"
 
 #define IGNORED_NAMES_MAX 5
+#define MARKS_MAX 20 /* notes for one file */
 #define STAT_BAR_MAX 40
 #define JSON_PATCH_MAX MIB
 #define JSON_PATCHES_MAX (8 * MIB)
@@ -135,12 +137,32 @@ static bool is_shown(const struct change *change, const struct rendering *how)
     return change->selected && change_is_listed(change) && (how->ignored || !change->ignored_len);
 }
 
+/* The gravest come first, so that a heap of trifles cannot push them out. */
+static void put_marks(const struct review *review, const struct change *change,
+                      const struct rendering *how)
+{
+    struct findings marks = marks_of(review, change);
+    size_t shown = 0;
+
+    for (int severity = SEVERITY_HIGH; severity >= SEVERITY_LOW; severity--)
+        FOR_EACH (finding, &marks) {
+            if ((int)finding->severity != severity || shown++ >= MARKS_MAX)
+                continue;
+            AUTO_FREE char *line = finding_describe(finding);
+            report_note(how, "FINDING %s", line);
+        }
+    if (shown > MARKS_MAX)
+        report_note(how, "and %zu more findings in that file, which --json lists",
+                    shown - MARKS_MAX);
+}
+
 int report_one_patch(const struct review *review, struct change *change,
                      const struct rendering *how, struct error *err)
 {
     AUTO(patch_free) struct patch patch = {0};
 
     TRY(patch_make(&review->branch, change, how->terminal, &patch, err));
+    put_marks(review, change, how);
     put_patch(how, &patch.text);
     return 0;
 }
@@ -210,6 +232,8 @@ int report_stat(struct review *review, const struct rendering *how, struct error
 
     report_databases(review, how, true);
     put_notes(review, how);
+    FOR_EACH (change, &review->changes)
+        put_marks(review, change, how);
     FOR_EACH (change, &review->changes) {
         AUTO(patch_free) struct patch patch = {0};
 
@@ -271,6 +295,18 @@ json_t *report_changes_json(const struct changes *changes)
     return files;
 }
 
+static json_t *marked_change_to_json(const struct review *review, const struct change *change)
+{
+    struct findings marks = marks_of(review, change);
+    json_t *object = change_to_json(change);
+    json_t *findings = json_array();
+
+    FOR_EACH (finding, &marks)
+        json_array_append_new(findings, finding_to_json(finding));
+    json_object_set_new(object, "findings", findings);
+    return object;
+}
+
 /* A NUL would end the text, and hide what follows it. */
 static json_t *patch_to_json(const struct buf *text, size_t len)
 {
@@ -301,7 +337,7 @@ int report_add_patches(struct review *review, const struct rendering *how, json_
         }
         TRY(patch_make(&review->branch, change, true, &patch, err));
         size_t len = LESSER(patch.text.len, LESSER(room, JSON_PATCH_MAX));
-        json_t *file = change_to_json(change);
+        json_t *file = marked_change_to_json(review, change);
         json_object_update_new(
             file, json_pack("{sosbsIsI}", "patch", patch_to_json(&patch.text, len), "cut",
                             len < patch.text.len, "added", (json_int_t)patch.added, "removed",
@@ -316,8 +352,12 @@ int report_add_patches(struct review *review, const struct rendering *how, json_
 json_t *report_json(struct review *review, const struct rendering *how)
 {
     json_t *commits = json_array();
+    json_t *files = json_array();
     AUTO_STRV notes = {0};
 
+    FOR_EACH (change, &review->changes)
+        if (change->selected && change_is_listed(change))
+            json_array_append_new(files, marked_change_to_json(review, change));
     FOR_EACH (incoming, &review->arrivals)
         for (const struct commit *commit = incoming->commits.items;
              how->commits && commit < incoming->commits.items + incoming->commits.count; commit++)
@@ -331,9 +371,8 @@ json_t *report_json(struct review *review, const struct rendering *how)
     strv_merge(&notes, &review->arrivals.stranded);
     strv_merge(&notes, &review->changes.skipped);
     return json_pack("{sssssososososo}", "sandbox", review->sandbox->name, "state",
-                     sandbox_state_name(review->sandbox), "files",
-                     report_changes_json(&review->changes), "commits", commits, "databases",
-                     report_databases_json(review), "home",
+                     sandbox_state_name(review->sandbox), "files", files, "commits", commits,
+                     "databases", report_databases_json(review), "home",
                      report_changes_json(&review->home.changes), "notes", json_report_list(&notes));
 }
 

@@ -10,6 +10,7 @@
 #include "cli/stored.h"
 #include "sandbox/attach.h"
 #include "sandbox/outfit.h"
+#include "sandbox/screening.h"
 
 int run_find_earlier(struct invocation *call, struct sandbox *sandbox, struct error *err)
 {
@@ -100,6 +101,13 @@ static int start(struct invocation *call, const struct attempt *attempt, struct 
     TRY(open_earlier(call, attempt, sandbox, err));
     TRY(choose_command(call, sandbox, err));
     bool fresh = sandbox->dir < 0;
+    const char *dir =
+        path_below(project->cwd, project->workspace) ? project->cwd : project->workspace;
+    if (screening_check_start(&call->state, project, dir, &call->rest, &call->details, err) < 0) {
+        if (!fresh)
+            screening_record(sandbox, err);
+        return -1;
+    }
     TRY(fresh ? sandbox_create(&call->state, name, project->workspace, sandbox, err)
               : prepare_to_continue(call, sandbox, err));
     if (attempt)
@@ -108,12 +116,11 @@ static int start(struct invocation *call, const struct attempt *attempt, struct 
         TRY(stored_remember(call, sandbox, err));
     strv_free(&sandbox->command);
     strv_add_words(&sandbox->command, strv_words(&call->rest));
-    struct launch launch = {
-        .sandbox = sandbox,
-        .project = project,
-        .dir = path_below(project->cwd, project->workspace) ? project->cwd : project->workspace,
-        .fresh = fresh,
-        .temporary = cli_has(call, "rm")};
+    struct launch launch = {.sandbox = sandbox,
+                            .project = project,
+                            .dir = dir,
+                            .fresh = fresh,
+                            .temporary = cli_has(call, "rm")};
     TRY(launch_start(&launch, session, err));
     fd_close(&sandbox->lock);
     if (attempt)

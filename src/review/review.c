@@ -231,6 +231,7 @@ void review_close(struct review *review)
     sqlite_files_close(review);
     arrivals_free(&review->arrivals);
     changes_free(&review->changes);
+    findings_free(&review->marks);
     difference_free(&review->home);
     difference_free(&review->between);
     databases_close(review);

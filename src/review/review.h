@@ -4,6 +4,7 @@
 #include "review/commits.h"
 #include "sandbox/homes.h"
 #include "sandbox/project.h"
+#include "scan/finding.h"
 #include "wire/proposal.h"
 
 /* See databases.h. */
@@ -31,6 +32,7 @@ struct review {
     struct layers layers;
     int settled[2]; /* by side; see sqlite_files.h */
     struct reviewed_databases databases;
+    struct findings marks; /* see marks.h; a piece is a place in `changes` */
     char *base_path;
     int64_t scanned; /* when the last scan began */
     bool running;

@@ -170,6 +170,7 @@ static int reach(struct call *call, const struct address *address, struct error 
 {
     struct http *http = call->http;
     AUTO_LEASE lease = {0};
+    AUTO_BUF body = {0};
 
     if (lease_read(call->server, address->id, &lease, err) < 0)
         return err->code == 404 ? HTTP_FAIL(err, 502, "The sandbox was not found") : -1;
@@ -182,9 +183,12 @@ static int reach(struct call *call, const struct address *address, struct error 
         return 0;
     }
     TRY(admit(http, &lease, address->port, err));
+    TRY(ports_screen(call, &lease, address->port, &body, err));
+    if (http->status)
+        return 0;
     AUTO_FD inner = ports_dial(call, &lease, address->port, err);
     TRY(inner);
-    return ports_relay(http, inner, !address->by_host, err);
+    return ports_relay(http, &body, inner, !address->by_host, err);
 }
 
 int ports_serve(struct call *call, struct error *err)

@@ -3,6 +3,7 @@
  * trusts nothing that comes back.
  *
  *     ports.c        which sandbox and port, and whether the caller may
+ *     ports_gate.c   the scan of code, where the policy asks for it
  *     ports_dial.c   a socket from the sandbox's init
  *     ports_relay.c  the request and its response
  *     ports_reply.c  the reader of that response
@@ -14,12 +15,23 @@
 #define PORT_ENVD 49983
 #define PORT_INTERPRETER 49999
 
+/*
+ * It may read the request's whole body, which it then leaves in `body`. It refuses by failing, or
+ * by answering the request itself.
+ */
+int ports_screen(const struct call *call, const struct lease *lease, uint16_t port,
+                 struct buf *body, struct error *err);
+
 /* Returns a socket, or fails with 502. */
 int ports_dial(const struct call *call, const struct lease *lease, uint16_t port,
                struct error *err);
 
-/* With `shares_origin`, a browser would take the response for the API's and the console's own. */
-int ports_relay(struct http *http, int inner, bool shares_origin, struct error *err);
+/*
+ * `body` is what has been read of the request's. With `shares_origin`, a browser would take the
+ * response for the API's and the console's own.
+ */
+int ports_relay(struct http *http, const struct buf *body, int inner, bool shares_origin,
+                struct error *err);
 
 /* A response. Its body gathers in `body`, which the caller empties as it goes. */
 struct port_reply {

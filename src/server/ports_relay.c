@@ -90,17 +90,22 @@ static void compose_head(struct relay *relay)
     relay->sends = !http->upgrades;
 }
 
+static void add_piece(struct relay *relay, const char *piece, size_t len)
+{
+    if (relay->chunks)
+        buf_printf(&relay->pending, "%zx\r\n", len);
+    buf_add(&relay->pending, piece, len);
+    if (relay->chunks)
+        buf_add_text(&relay->pending, "\r\n");
+}
+
 static int take_body(struct relay *relay)
 {
     char piece[PIECE];
     ssize_t got = http_read(relay->http, piece, sizeof(piece));
 
     TRY(got);
-    if (relay->chunks)
-        buf_printf(&relay->pending, "%zx\r\n", (size_t)got);
-    buf_add(&relay->pending, piece, (size_t)got);
-    if (relay->chunks)
-        buf_add_text(&relay->pending, "\r\n");
+    add_piece(relay, piece, (size_t)got);
     relay->sends = got > 0;
     return 0;
 }
@@ -208,12 +213,15 @@ static void splice_both(struct relay *relay)
     }
 }
 
-int ports_relay(struct http *http, int inner, bool shares_origin, struct error *err)
+int ports_relay(struct http *http, const struct buf *body, int inner, bool shares_origin,
+                struct error *err)
 {
     AUTO(relay_free) struct relay relay = {http, inner, shares_origin};
 
     port_reply_open(&relay.reply, text_equal(http->method, "HEAD"));
     compose_head(&relay);
+    if (body->len > 0)
+        add_piece(&relay, body->data, body->len);
     while (!relay.reply.complete) {
         bool busy = relay.sends || relay.pending.len > 0;
         struct pollfd watched[] = {{inner, POLLIN | (busy ? POLLOUT : 0), 0},
