@@ -51,9 +51,9 @@ static int read_input(struct scanner *scanner, struct error *err)
     if (fd_read_all(STDIN_FILENO, SCAN_FILE_MAX, &bytes) < 0)
         return FAIL_ERRNO(err, "cannot scan standard input");
     const char *first = buf_text(&bytes) + strspn(buf_text(&bytes), " \t\r\n");
+    bool is_json = *first == '{' || kind_by_content(KIND_CODE, &bytes) != KIND_CODE;
     /* The name tells how it is read. */
-    scanner_read(scanner, *first == '{' ? "stdin.json" : "stdin", KIND_CODE, buf_text(&bytes),
-                 bytes.len);
+    scanner_read(scanner, is_json ? "stdin.json" : "stdin", KIND_CODE, buf_text(&bytes), bytes.len);
     return 0;
 }
 

@@ -52,8 +52,9 @@ static int compare_spans(const void *left, const void *right)
                                 : (a->end < b->end) - (a->end > b->end);
 }
 
-/* The matches of a rule's $unless strings, or of its others, in order. */
-static void gather(YR_SCAN_CONTEXT *context, const YR_RULE *rule, bool excuses, struct spans *spans)
+/* The matches of a rule's $unless strings, or of its others, in order. YARA does not align them. */
+__attribute__((no_sanitize("alignment"))) static void
+gather(YR_SCAN_CONTEXT *context, const YR_RULE *rule, bool excuses, struct spans *spans)
 {
     const YR_STRING *string;
     const YR_MATCH *match;
