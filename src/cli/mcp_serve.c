@@ -136,7 +136,7 @@ static int prepare(struct invocation *call, struct mcp_service *service, struct 
         return FAIL(err, "cannot start libsodium");
     pass_on_flags(call, &service->flags);
     service->name = choose_name(call);
-    service->is_named = cli_has(call, "name");
+    service->comes_back = cli_has(call, "name") || cli_has(call, "issuer");
     return make_digest(call, service, err);
 }
 

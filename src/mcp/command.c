@@ -37,8 +37,6 @@ static void running_free(struct running *running)
 static int join(const struct family *family, const struct sandbox *sandbox, struct session *session,
                 struct error *err)
 {
-    if (text_equal(sandbox_state_name(sandbox), "paused"))
-        return FAIL(err, "the user has paused this sandbox");
     for (int starts = 0; starts < STARTS_MAX; starts++) {
         int joined = session_join(sandbox, &(struct strv){0}, session, err);
 

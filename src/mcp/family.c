@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 
 #include "base/base64.h"
 #include "base/file.h"
@@ -108,7 +109,17 @@ void family_list(const struct family *family, struct strv *labels)
             strv_add(labels, name[len] ? name + len + 1 : FAMILY_MAIN);
 }
 
-int family_take_turn(const struct family *family, struct error *err)
+int family_hold(const struct sandbox *sandbox, struct error *err)
+{
+    AUTO_FD mark = file_open_regular(sandbox->dir, MARK);
+
+    if (mark < 0 || flock(mark, LOCK_EX) < 0)
+        return FAIL_ERRNO(err, "cannot lock %s", sandbox->name);
+    return fd_take(&mark);
+}
+
+/* Held while sandboxes are counted and then made. */
+static int take_turn(const struct family *family, struct error *err)
 {
     return state_take_turn(family->service->state, "mcp-serve.lock", err);
 }
@@ -155,7 +166,7 @@ int family_check_name(const struct family *family, struct error *err)
 
 static int make_main(const struct family *family, const char *name, struct error *err)
 {
-    AUTO_FD turn = family_take_turn(family, err);
+    AUTO_FD turn = take_turn(family, err);
     AUTO_STRV words = {0};
 
     TRY(turn);
@@ -191,7 +202,7 @@ int family_fork(const struct family *family, const struct sandbox *from, const c
     TRY(family_check_label("sandbox", label, err));
     if (snapshot)
         TRY(family_check_label("snapshot", snapshot, err));
-    AUTO_FD turn = family_take_turn(family, err);
+    AUTO_FD turn = take_turn(family, err);
     TRY(turn);
     family_list(family, &labels);
     strv_add_once(&labels, FAMILY_MAIN);
@@ -216,10 +227,12 @@ static int part_with(const struct mcp_service *service, const char *name, struct
     /* This also settles whether it has changes. */
     TRY(family_run_berm(&anyone, WORDS("stop", name, "--quiet"), NULL, err));
     TRY(sandbox_open(service->state, name, &sandbox, err));
-    if (sandbox.standing != STANDING_APPLIED)
+    if (sandbox.standing == STANDING_PENDING || sandbox.standing == STANDING_UNSETTLED)
         say("review: berm diff %1$s    accept: berm apply %1$s    drop: berm discard %1$s", name);
-    else if (!service->is_named && !sandbox_has_snapshots(&sandbox) &&
-             sandbox_is_untouched(&sandbox, LAYER_WORKSPACE))
+    else if (service->comes_back || sandbox_has_snapshots(&sandbox) ||
+             !sandbox_is_untouched(&sandbox, LAYER_WORKSPACE))
+        say("%1$s has nothing to review, and is kept until: berm discard %1$s", name);
+    else
         return family_run_berm(&anyone, WORDS("discard", name), NULL, err);
     return 0;
 }

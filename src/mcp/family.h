@@ -38,8 +38,8 @@ int family_fork(const struct family *family, const struct sandbox *from, const c
                 const char *label, struct error *err);
 void family_list(const struct family *family, struct strv *labels);
 
-/* Held while snapshots or sandboxes are counted and then made. Returns a descriptor. */
-int family_take_turn(const struct family *family, struct error *err);
+/* Held while its snapshots are counted and then one is made. Returns a descriptor. */
+int family_hold(const struct sandbox *sandbox, struct error *err);
 
 /* Runs berm. `output` may be NULL. */
 int family_run_berm(const struct family *family, const char *const *words, struct buf *output,

@@ -18,7 +18,7 @@ struct mcp_service {
     const char *berm;  /* the program */
     struct strv flags; /* for `berm create`, all from the user's command line */
     char *name;        /* of the first sandbox, or what those of several subjects start with */
-    bool is_named;     /* by the user, who may then come back to it */
+    bool comes_back;   /* a later server can have the same name, and so the same sandboxes */
     char *digest;      /* of all that decides what its sandboxes may do, and whose they are */
     uint64_t timeout;  /* the longest that a command may take, in milliseconds */
     size_t output_max; /* for each stream, file or diff */

@@ -261,6 +261,9 @@ static int attempt(const struct tool *tool, json_t *arguments, struct tool_call 
     for (const struct property *property = tool->input; property->name; property++)
         TRY(check_argument(property, json_object_get(arguments, property->name), err));
     TRY(family_open(call->family, tool_text(call, "sandbox"), &call->sandbox, err));
+    /* A rewind or a fork would otherwise undo the pause. */
+    if (text_equal(sandbox_state_name(&call->sandbox), "paused"))
+        return FAIL(err, "the user has paused this sandbox");
     return tool->run(call, err);
 }
 

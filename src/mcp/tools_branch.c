@@ -57,7 +57,7 @@ int tool_diff(struct tool_call *call, struct error *err)
 /* Runs a command of berm's that adds a snapshot, unless there are `most` already. */
 static int add_snapshot(struct tool_call *call, const char *verb, size_t most, struct error *err)
 {
-    AUTO_FD turn = family_take_turn(call->family, err);
+    AUTO_FD turn = family_hold(&call->sandbox, err);
     AUTO_SNAPSHOTS all = {0};
     AUTO_BUF report = {0};
 

@@ -58,10 +58,20 @@ static void report(struct tool_call *call, const struct mcp_command *command)
                              "notes", json_report_list(&command->notes));
 }
 
+static int screen(const struct tool_call *call, const char *label, const char *code, size_t len,
+                  struct error *err)
+{
+    const struct mcp_service *service = call->family->service;
+
+    if (screening_check_code(service->state, &service->project->policy, label, code, len, err) == 0)
+        return 0;
+    screening_record(&call->sandbox, err);
+    return -1;
+}
+
 static int run(struct tool_call *call, const char *name, const char *code, struct error *err)
 {
     const struct mcp_service *service = call->family->service;
-    const struct policy *policy = &service->project->policy;
     const struct language *language = languages;
     uint64_t seconds = (uint64_t)tool_number(call, "timeout_seconds", 0);
     AUTO_COMMAND command = {
@@ -78,11 +88,10 @@ static int run(struct tool_call *call, const char *name, const char *code, struc
     if (strlen(code) > CODE_MAX)
         return FAIL(err, "that is more than %s of code; write it to a file and run that",
                     units_format(UNIT_BYTES, CODE_MAX).text);
-    TRY(screening_check_code(service->state, policy, language->file, code, strlen(code), err));
+    TRY(screen(call, language->file, code, strlen(code), err));
     /* It is code too, if the command is an interpreter. */
     if (command.input)
-        TRY(screening_check_code(service->state, policy, "stdin", command.input, command.input_len,
-                                 err));
+        TRY(screen(call, "stdin", command.input, command.input_len, err));
     AUTO_FREE char *word = text_format("%s%s", strchr("-+", *code) ? language->prefix : "", code);
     const char *argv[] = {language->program, language->option, word, NULL};
     command.argv = argv;
