@@ -49,6 +49,7 @@ libraries = [
   dependency('libarchive', version: '>= 3.4'),
   dependency('libpq'),
   dependency('sqlite3', version: '>= 3.37'),
+  dependency('yara', version: '>= 4.1'),
   cc.find_library('m'),
 ]
 
@@ -86,6 +87,7 @@ helper_dir = 'libexec/berm'
 
 subdir('src')
 subdir('presets')
+subdir('rules')
 subdir('runtimes')
 subdir('console')
 subdir('interpreter')
@@ -93,9 +95,10 @@ subdir('interpreter')
 archive = static_library(
   'berm',
   base_sources + wire_sources + policy_sources + jail_sources + limits_sources + workspace_sources
-  + rpc_sources + audit_sources + gateway_sources + image_sources + machine_sources + tiers_sources
-  + sandbox_sources + postgres_sources + sqlite_sources + database_sources + review_sources
-  + guard_sources + scan_sources + cli_sources + share_sources + tunnel_sources + bridge_sources + http_sources + server_sources
+  + rpc_sources + clients_sources + audit_sources + gateway_sources + image_sources + scan_sources
+  + machine_sources + tiers_sources + sandbox_sources + postgres_sources + sqlite_sources
+  + database_sources + review_sources + guard_sources + assess_sources + cli_sources + share_sources
+  + tunnel_sources + bridge_sources + http_sources + server_sources + mcp_sources
   + files('src/envd/connect.c', 'src/envd/multipart.c'),
   include_directories: include,
   dependencies: headers,
@@ -118,7 +121,7 @@ executable(
   dependencies: static ? archives : libraries,
   install: true,
 )
-foreach helper : ['review', 'gateway', 'courier', 'image', 'database', 'machine', 'serve']
+foreach helper : ['review', 'gateway', 'courier', 'image', 'database', 'machine', 'mcp', 'scan', 'serve']
   executable(
     'berm-' + helper,
     'src/cli' / helper + '_main.c',
@@ -213,6 +216,7 @@ if get_option('tests')
   foreach unit : ['base', 'jail', 'machine', 'policy', 'share', 'wire', 'workspace']
     executable('unit-' + unit, 'tests/unit' / unit + '.c', dependencies: [berm, dependency('cmocka')])
   endforeach
+  executable('edit-document', 'tests/assess/edit.c', dependencies: berm)
   executable(
     'rogue-agent',
     'tests/tiers/rogue.c',
@@ -223,6 +227,10 @@ if get_option('tests')
   )
 endif
 
-foreach target : get_option('fuzzers') ? ['dns', 'envd', 'hello', 'host', 'http', 'request', 'rpc', 'share', 'tunnel'] : []
+fuzzers = [
+  'dns', 'envd', 'hello', 'host', 'http', 'jsonc', 'request', 'rpc', 'scan', 'share', 'token', 'toml',
+  'tunnel',
+]
+foreach target : get_option('fuzzers') ? fuzzers : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -15,6 +15,7 @@ import network
 import oversight
 import processes
 import review
+import scan
 import scripts
 import serve
 import start
@@ -24,7 +25,8 @@ import workspaces
 TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
           "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
-          "tiers": tiers.measure, "serve": serve.measure, "guard": guard.measure}
+          "tiers": tiers.measure, "serve": serve.measure, "guard": guard.measure,
+          "scan": scan.measure}
 
 
 def main(topics: list[str]) -> int:

@@ -88,8 +88,8 @@ def loose_files(count: int) -> Path:
     return path
 
 
-def own_sources() -> Path:
-    path = Path.home() / "sources"
+def own_sources(directory: str = "sources") -> Path:
+    path = Path.home() / directory
     for name in ("src", "man", "packaging", "presets", "schema"):
         shutil.copytree(TOP / name, path / name)
     for name in ("meson.build", "meson_options.txt", ".gitignore"):

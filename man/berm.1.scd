@@ -95,6 +95,12 @@ and ignored files are noted in lines that start with #.
 *--tool*
 	Start your git difftool.
 
+*--no-scan*
+	Do not mark what the scanner finds in the added lines.
+
+*--peek*
+	Do not count this as the review that *apply* goes by.
+
 *--no-pager*
 	Do not start a pager.
 
@@ -464,6 +470,89 @@ Lists the keys.
 
 Ends a key. The server then ends its sandboxes.
 
+## mcp guard [-- command...]
+
+Runs the MCP server *--name* _server_ in a sandbox of its own, pins it on first
+use, and decides and records each call. It takes the policy's flags. With no
+command and no URL, the server is the one that the policy declares.
+
+*--url* _url_
+	A remote server, which speaks Streamable HTTP.
+
+*--token* _variable_, *--header* _name_=_variable_
+	Its bearer token, or another header. The values stay outside.
+
+## mcp pin [server]
+
+Shows how a server differs from its pin, and asks. *--accept* _id_ accepts the
+change that was shown with that id, and *--yes* any. *--update* has the next
+start fetch an npx package again, and *--forget* removes the pin.
+
+## mcp install [client...]
+
+Shows how the MCP servers in the settings of _claude_, _codex_, _cursor_,
+_vscode_, _gemini_ and _opencode_ would be put behind *mcp guard*, and asks.
+*--yes* does not ask, *--dry-run* only shows, *--server* _name_ chooses a
+server, and *--undo* puts the entries back.
+
+## bom
+
+Writes a CycloneDX 1.6 inventory of agents, models, MCP servers, skills, images,
+hosts and secrets by name, to standard output or to *--output* _file_. It takes
+the policy's flags.
+
+## score
+
+Grades the policy on this host out of 100, flags the lethal trifecta, and names
+the three changes that would gain most. *--min* _n_ fails below _n_. It takes
+the policy's flags.
+
+## scan [path...]
+
+Looks for attacks in skills, agent instructions, MCP settings, tool descriptions
+and code. It is a heuristic. It reads the current directory by default, and *-* is
+standard input. It exits with 1 on a finding.
+
+*--severity* _level_
+	The least that is reported: high, medium or low.
+
+*--rules* _path_
+	More YARA rules: a file, or a directory of them.
+
+*--suppress* _'rule [glob]'_
+	Leave out a rule's findings, or those in some files.
+
+*--no-inline*
+	Obey no comment that suppresses a finding.
+
+*--sarif*
+	Report as SARIF 2.1.0.
+
+## mcp serve
+
+Gives an agent a sandbox, as the tools of an MCP server on standard input and
+output. It takes the policy's flags. No tool applies a change or loosens the
+policy. With *--name* _name_, a later server carries on in the same sandbox.
+
+*--timeout* _duration_, *--output* _size_, *--sandboxes* _n_
+	The longest command, the most of a stream in one answer, and the most sandboxes.
+
+*--listen* _host_:_port_, *--url* _url_
+	Speak Streamable HTTP there, and the address by which clients know it.
+
+*--issuer* _url_, *--jwks* _file_|_url_, *--audience* _text_, *--scope* _scope_
+	Whose tokens it takes, their keys, and what they must have. Each subject gets
+	a sandbox.
+
+*--no-auth*
+	On loopback, take any local user's requests without a token.
+
+*--origin* _url_
+	Let web pages of this origin call it.
+
+*--certificate* _file_, *--private-key* _file_, *--plain*
+	As for *serve*.
+
 ## gc
 
 Removes sandboxes with nothing pending after a week, the backups for *undo* after
@@ -500,6 +589,7 @@ These set the keys of *berm.yaml*(5): *--profile*, *--tier*, *--image*,
 *--allow*, *--ask*, *--deny*, *--pin*, *--ca*, *--publish*, *--secret*,
 *--ssh-key*, *--cpus*, *--memory*, *--processes*, *--disk*, *--time*,
 *--upload*, *--download*, *--requests*, *--enforce*, *--unlisted*,
+*--allow-tool*, *--ask-tool*, *--deny-tool*, *--calls*, *--scan*,
 *--ask-command*, *--deny-command*, *--approval-timeout*, *--audit*, *--sink*,
 *--alert* and *--webhook*.
 

@@ -85,6 +85,28 @@ Nothing loosens _/etc/berm/policy.yaml_.
 	Patterns of command lines that need approval or are refused, in which \* is
 	any text. They are a guard rail, not a boundary.
 
+*mcp*
+	MCP servers by name, which are offered inside as /run/berm-mcp/_name_ and run
+	in sandboxes of their own. Each has a *command*, or a *url* with its *token*
+	and *headers*, and may have a *workspace* and a *dir*. Its other keys are its
+	policy.
+
+*tools.allow*, *tools.ask*, *tools.deny*
+	Rules for calls to a guarded server: a tool's name, then conditions
+	._argument_=_pattern_ or ._argument_!=_pattern_, and in *tools.allow* the
+	budgets calls=_n_ and rate=_n_. Without *tools.allow*, all tools are allowed.
+
+*limits.calls*
+	Calls to a guarded server in any one minute.
+
+*scan.gate*
+	*high*, *medium* or *low* refuses code in which the scanner finds something
+	that severe. The default is *off*.
+
+*scan.rules*, *scan.suppress*
+	More files of rules, and findings to leave out: a rule, and optionally a
+	pattern of paths.
+
 *approvals.timeout*
 	After how long no answer is a denial: 120s, or *none*.
 
@@ -101,7 +123,8 @@ Nothing loosens _/etc/berm/policy.yaml_.
 *alerts*
 	A mapping of detectors to a response, a threshold or both: deletion: pause 20.
 	The detectors are *syscall*, *mount*, *blocked*, *protected*, *deletion*,
-	*cpu*, *upload*, *time*, *endpoint* and *creep*. The responses are *off*,
+	*cpu*, *upload*, *time*, *endpoint*, *creep*, *tool*, *pin* and *calls*.
+	The responses are *off*,
 	*log*, *notify*, *pause* and *kill*.
 
 *notify.desktop*, *notify.webhook*

@@ -17,6 +17,10 @@ policy_sources = files(
 rpc_sources = files(
   'rpc/events.c', 'rpc/rpc.c',
 )
+clients_sources = files(
+  'clients/clients.c', 'clients/document.c', 'clients/edit.c', 'clients/jsonc.c', 'clients/judge.c',
+  'clients/servers.c', 'clients/syntax.c', 'clients/toml.c', 'clients/toml_scalar.c',
+)
 audit_sources = files(
   'audit/courier.c', 'audit/detectors.c', 'audit/event.c', 'audit/history.c', 'audit/log.c',
   'audit/recorder.c', 'audit/sinks.c', 'audit/tally.c', 'audit/verify.c',
@@ -47,6 +51,10 @@ gateway_sources = files(
   'gateway/redirect.c', 'gateway/relay.c', 'gateway/report.c', 'gateway/resolver.c',
   'gateway/screen.c', 'gateway/setup.c', 'gateway/sigv4.c', 'gateway/sniff.c', 'gateway/stream.c',
   'gateway/tls.c', 'gateway/vault.c',
+)
+scan_sources = files(
+  'scan/batch.c', 'scan/decode.c', 'scan/finding.c', 'scan/kind.c', 'scan/match.c',
+  'scan/ruleset.c', 'scan/scanner.c', 'scan/tree.c',
 )
 image_sources = files(
   'image/accounts.c', 'image/blob.c', 'image/bundle.c', 'image/catalog.c', 'image/changeset.c',
@@ -83,8 +91,8 @@ server_sources = files(
   'server/dispatch.c', 'server/e2b.c', 'server/e2b_input.c', 'server/e2b_listing.c',
   'server/e2b_reports.c', 'server/e2b_templates.c', 'server/founding.c', 'server/keys.c',
   'server/lease.c', 'server/ledger.c', 'server/listener.c', 'server/log.c', 'server/ports.c',
-  'server/ports_dial.c', 'server/ports_relay.c', 'server/ports_reply.c', 'server/tallies.c',
-  'server/tenancy.c', 'server/terms.c', 'server/tls.c', 'server/warden.c',
+  'server/ports_dial.c', 'server/ports_gate.c', 'server/ports_relay.c', 'server/ports_reply.c',
+  'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c', 'server/warden.c',
 )
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
@@ -128,25 +136,33 @@ guard_sources = files(
   'guard/calls.c', 'guard/checksum.c', 'guard/fetch.c', 'guard/ledger.c', 'guard/offers.c',
   'guard/package.c', 'guard/relay.c', 'guard/start.c',
 )
-scan_sources = files(
-  'scan/batch.c', 'scan/finding.c',
+assess_sources = files(
+  'assess/bom.c', 'assess/bom_skills.c', 'assess/configs.c', 'assess/exposure.c',
+  'assess/install.c', 'assess/rubric.c', 'assess/wrap.c',
+)
+mcp_sources = files(
+  'mcp/command.c', 'mcp/excerpt.c', 'mcp/family.c', 'mcp/job.c', 'mcp/keyset.c', 'mcp/protocol.c',
+  'mcp/stdio.c', 'mcp/token.c', 'mcp/tools.c', 'mcp/tools_branch.c', 'mcp/tools_files.c',
+  'mcp/tools_run.c', 'mcp/url.c', 'mcp/web.c', 'mcp/web_access.c',
 )
 review_sources = files(
   'review/apply.c', 'review/between.c', 'review/check.c', 'review/commits.c', 'review/databases.c',
-  'review/export.c', 'review/gitjail.c', 'review/inspect.c', 'review/landing.c', 'review/merger.c',
-  'review/reinstate.c', 'review/reverts.c', 'review/review.c', 'review/seen.c',
+  'review/export.c', 'review/gitjail.c', 'review/inspect.c', 'review/landing.c', 'review/marks.c',
+  'review/merger.c', 'review/reinstate.c', 'review/reverts.c', 'review/review.c', 'review/seen.c',
   'review/sqlite_files.c', 'review/sqlite_jobs.c', 'review/sync.c', 'review/undo.c',
   'review/views.c',
 )
 cli_sources = files(
-  'cli/after_run.c', 'cli/allow.c', 'cli/apply.c', 'cli/approvals.c', 'cli/check.c',
+  'cli/after_run.c', 'cli/allow.c', 'cli/apply.c', 'cli/approvals.c', 'cli/bom.c', 'cli/check.c',
   'cli/commands.c', 'cli/compare.c', 'cli/cp.c', 'cli/create.c', 'cli/db.c', 'cli/diff.c',
   'cli/digest.c', 'cli/discard.c', 'cli/doctor.c', 'cli/exec.c', 'cli/gc.c', 'cli/help.c',
   'cli/home.c', 'cli/html.c', 'cli/image.c', 'cli/import.c', 'cli/init.c', 'cli/invocation.c',
-  'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/mcp_guard.c', 'cli/mcp_pin.c',
-  'cli/open.c', 'cli/parallel.c', 'cli/parse.c', 'cli/pick.c', 'cli/policy.c', 'cli/report.c',
-  'cli/report_databases.c', 'cli/run.c', 'cli/running.c', 'cli/serve.c', 'cli/snapshot.c',
-  'cli/stored.c', 'cli/suggest.c', 'cli/sync.c', 'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
+  'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/mcp_guard.c', 'cli/mcp_install.c',
+  'cli/mcp_pin.c', 'cli/mcp_serve.c', 'cli/open.c', 'cli/parallel.c', 'cli/parse.c', 'cli/pick.c',
+  'cli/policy.c', 'cli/report.c', 'cli/report_databases.c', 'cli/run.c', 'cli/running.c',
+  'cli/scan.c', 'cli/scan_sarif.c', 'cli/scan_servers.c', 'cli/score.c', 'cli/serve.c',
+  'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c', 'cli/trust.c', 'cli/undo.c',
+  'cli/watch.c',
 )
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',

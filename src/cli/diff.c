@@ -43,6 +43,8 @@ static int conclude(const struct invocation *call, struct review *review, struct
         !cli_has(call, "json"))
         say("%s has no changes%s", review->sandbox->name, review->running ? " yet" : " left");
     review_warn(review, &tally);
+    if (cli_has(call, "peek"))
+        return 0;
     /* The script shows no file, and a diff tool no database. */
     FOR_EACH (change, &review->changes)
         change->selected &= !cli_has(call, "sql");
@@ -77,7 +79,7 @@ static int review_and_render(void *context, struct error *err)
     if (!from)
         TRY(conclude(call, &review, err));
     if (report) {
-        AUTO_FREE char *digest = from ? NULL : seen_digest(&review);
+        AUTO_FREE char *digest = from || cli_has(call, "peek") ? NULL : seen_digest(&review);
 
         json_object_set_new(report, "review", json_report_text(digest));
         json_dumpf(report, request->out, JSON_INDENT(2) | JSON_ENSURE_ASCII);

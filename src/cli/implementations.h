@@ -8,8 +8,9 @@ command_function run_command, ls_command, discard_command, init_command, trust_c
     policy_show_command, policy_suggest_command, log_command, why_command, watch_command,
     approvals_command, approve_command, deny_command, kill_command, pause_command, resume_command,
     policy_check_command, allow_command, revoke_command, policy_schema_command, gc_command,
-    doctor_command, create_command, exec_command, cp_command, stop_command, snapshot_command,
-    snapshots_command, rewind_command, fork_command, image_save_command, mcp_guard_command;
+    mcp_guard_command, doctor_command, mcp_install_command, bom_command, score_command,
+    create_command, exec_command, cp_command, stop_command, snapshot_command, snapshots_command,
+    rewind_command, fork_command, image_save_command;
 
 /* In berm-review, which links libgit2. */
 command_function diff_command, apply_command, undo_command, sync_command, open_command,

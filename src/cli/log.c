@@ -27,7 +27,7 @@ static int read_filters(struct invocation *call, struct filter_flags *filters, s
         "connect", "connection", "request", "response", "unreachable", "secret",    "approval",
         "policy",  "limit",      "notice",  "alert",    "kill",        "pause",     "resume",
         "apply",   "undo",       "sync",    "discard",  "overflow",    "recovered", "snapshot",
-        "rewind",  "fork",       "copy",    "home",     "stop",        NULL};
+        "rewind",  "fork",       "copy",    "home",     "stop",        "scan",      NULL};
     uint64_t milliseconds = 0;
 
     FOR_EACH (given, &call->flags)

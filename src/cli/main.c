@@ -33,6 +33,9 @@ int main(int argc, char **argv)
         {"revoke", revoke_command},
         {"policy schema", policy_schema_command},
         {"mcp guard", mcp_guard_command},
+        {"mcp install", mcp_install_command},
+        {"bom", bom_command},
+        {"score", score_command},
         {"gc", gc_command},
         {"doctor", doctor_command},
     };

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "cli/serve.h"
@@ -196,7 +197,7 @@ int mcp_serve_command(struct invocation *call, struct error *err)
     if (check_flags(call, &server, err) < 0)
         return cli_usage_error(call, err);
     TRY(prepare(call, &service, err));
-    TRY(serve_find_berm(&server, err));
+    TRY(process_find_berm(&server.berm, err));
     service.berm = server.berm;
     if (!listens && isatty(STDIN_FILENO))
         say("this waits for an MCP client on standard input; Ctrl-D ends it");

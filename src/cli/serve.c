@@ -20,7 +20,7 @@
 #define SERVE_ADDRESS "127.0.0.1:7878"
 #define UI_ADDRESS "127.0.0.1:0"
 
-static void server_free(struct server *server)
+void serve_free(struct server *server)
 {
     free(server->berm);
     free(server->tier);
@@ -45,8 +45,8 @@ int cli_amount(struct invocation *call, const char *flag, enum unit_kind unit, u
     return cli_usage_error(call, err);
 }
 
-static int parse_address(struct invocation *call, const char *usual, struct server *server,
-                         struct error *err)
+int serve_parse_address(struct invocation *call, const char *usual, struct server *server,
+                        struct error *err)
 {
     const char *text = cli_has(call, "listen") ? cli_value(call, "listen") : usual;
     const char *colon = strrchr(text, ':');
@@ -68,7 +68,7 @@ static int parse_address(struct invocation *call, const char *usual, struct serv
 static int prepare(struct invocation *call, const char *address, struct server *server,
                    struct error *err)
 {
-    TRY(parse_address(call, address, server, err));
+    TRY(serve_parse_address(call, address, server, err));
     server->domain = text_copy(cli_has(call, "domain") ? cli_value(call, "domain") : "localhost");
     for (char *at = server->domain; *at; at++)
         *at = (char)tolower((unsigned char)*at);
@@ -136,7 +136,7 @@ static int take_lock(struct server *server, struct error *err)
 
 int serve_command(struct invocation *call, struct error *err)
 {
-    AUTO(server_free) struct server server = {.lock = -1, .may_be_plain = cli_has(call, "plain")};
+    AUTO(serve_free) struct server server = {.lock = -1, .may_be_plain = cli_has(call, "plain")};
     AUTO(tls_server_close) struct tls_server *tls = NULL;
     const char *certificate = cli_value(call, "certificate");
     const char *key = cli_value(call, "private-key");
@@ -158,7 +158,7 @@ int serve_command(struct invocation *call, struct error *err)
 
 int ui_command(struct invocation *call, struct error *err)
 {
-    AUTO(server_free)
+    AUTO(serve_free)
     struct server server = {
         .lock = -1, .is_local = true, .connections_max = 64, .drain = NS_PER_SECOND};
     uint8_t random[20];

@@ -123,7 +123,7 @@ static bool passes_gate(struct guard *guard, json_t *tool)
     const struct policy *policy = &guard->project.policy;
     AUTO_JSON *alone = json_pack("[O]", tool);
 
-    return !screening_is_on(policy) || alone == NULL;
+    return screening_check_tools(guard->state, policy, alone, &(struct error){0}) == 0;
 }
 
 /* Returns NULL, or what is wrong with it. */

@@ -177,11 +177,8 @@ int screening_check_start(const struct state *state, const struct project *proje
                : -1;
 }
 
-int screening_describe_tools(const struct state *state, const struct policy *policy,
-                             const json_t *tools, struct strv *lines, struct error *err)
+static int add_tools(const json_t *tools, struct buf *batch, struct error *err)
 {
-    AUTO_FINDINGS findings = {0};
-    AUTO_BUF batch = {0};
     size_t index;
     json_t *tool;
 
@@ -192,8 +189,29 @@ int screening_describe_tools(const struct state *state, const struct policy *pol
 
         if (!text)
             return FAIL(err, "%s cannot be scanned", label);
-        batch_add(&batch, &(struct piece){PIECE_TOOLS, label, text, strlen(text)});
+        batch_add(batch, &(struct piece){PIECE_TOOLS, label, text, strlen(text)});
     }
+    return 0;
+}
+
+int screening_check_tools(const struct state *state, const struct policy *policy,
+                          const json_t *tools, struct error *err)
+{
+    AUTO_BUF batch = {0};
+
+    if (!screening_is_on(policy))
+        return 0;
+    TRY(add_tools(tools, &batch, err));
+    return check(state, policy, &batch, NULL, err);
+}
+
+int screening_describe_tools(const struct state *state, const struct policy *policy,
+                             const json_t *tools, struct strv *lines, struct error *err)
+{
+    AUTO_FINDINGS findings = {0};
+    AUTO_BUF batch = {0};
+
+    TRY(add_tools(tools, &batch, err));
     if (batch.len > 0)
         TRY(screening_run(state, policy, &batch, &findings, err));
     FOR_EACH (finding, &findings)

@@ -32,6 +32,10 @@ int screening_check_start(const struct state *state, const struct project *proje
 int screening_describe_tools(const struct state *state, const struct policy *policy,
                              const json_t *tools, struct strv *lines, struct error *err);
 
+/* The gate for such an array, as screening_check_code is for code. */
+int screening_check_tools(const struct state *state, const struct policy *policy,
+                          const json_t *tools, struct error *err);
+
 /* Writes the failure of a gate to the sandbox's log. */
 void screening_record(const struct sandbox *sandbox, const struct error *refusal);
 

@@ -18,6 +18,8 @@
  *   machines/, pool/  caches, see machine/cache.h and machine/pool.h
  *   runsc-flags       a cache, see tiers/runsc.c
  *   mcp/              see pins.h
+ *   installs/         see assess/install.h
+ *   compiled-rules/   a cache, see scan/ruleset.h
  *   keys/             see server/keys.h
  *   served/           see server/lease.h
  *   subordinate       says that files of the user's subordinate ids may be here

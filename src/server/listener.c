@@ -103,6 +103,7 @@ static pid_t fork_child(struct listener *listener, const char *name)
 /* SIGTERM ends it between two requests, and not during one. */
 static void converse(const struct listener *listener, int client)
 {
+    const struct server_front *front = listener->server->front;
     struct http http;
     sigset_t ending;
 
@@ -112,7 +113,7 @@ static void converse(const struct listener *listener, int client)
     bool is_open = !listener->tls || tls_server_accept(listener->tls, &http) == 0;
     while (is_open && http_next(&http)) {
         sigprocmask(SIG_BLOCK, &ending, NULL);
-        server_dispatch(listener->server, &http);
+        (front ? front->dispatch : server_dispatch)(listener->server, &http);
         sigprocmask(SIG_UNBLOCK, &ending, NULL);
     }
     tls_server_part(&http);
@@ -237,7 +238,9 @@ static void announce(const struct server *server)
         text_format("http%s://%s%s%s:%u", server->secure ? "s" : "", is_v6 ? "[" : "", server->host,
                     is_v6 ? "]" : "", server->port);
 
-    if (server->is_local) {
+    if (server->front) {
+        server->front->announce(server);
+    } else if (server->is_local) {
         print_line("%s/#token=%s", url, server->token);
         fflush(stdout);
     } else {
@@ -249,7 +252,7 @@ static void announce(const struct server *server)
 int server_run(struct server *server, struct tls_server *tls, struct error *err)
 {
     struct listener listener = {server, tls, .self = getpid(), .end_due = INT64_MAX,
-                                .warden_due = server->is_local ? INT64_MAX : 0};
+                                .warden_due = server->is_local || server->front ? INT64_MAX : 0};
     sigset_t signals;
 
     if (!(server->tallies = tallies_make(err)))

@@ -26,6 +26,14 @@ enum counter {
     COUNTER_COUNT
 };
 
+/* Another program's use of the listener, which then has no routes and no warden. */
+struct server;
+struct server_front {
+    void (*announce)(const struct server *server);
+    void (*dispatch)(const struct server *server, struct http *http);
+    void *context;
+};
+
 struct server {
     const struct state *state;
     bool is_local; /* `berm ui`: the console alone, over all of the user's sandboxes */
@@ -43,6 +51,8 @@ struct server {
     unsigned sandboxes_max;  /* over all keys */
     char *token;             /* of `berm ui`, in place of a key */
     struct tallies *tallies; /* shared by all of its processes */
+
+    const struct server_front *front; /* or NULL */
 };
 
 /* One request. */
