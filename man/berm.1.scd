@@ -589,7 +589,7 @@ These set the keys of *berm.yaml*(5): *--profile*, *--tier*, *--image*,
 *--allow*, *--ask*, *--deny*, *--pin*, *--ca*, *--publish*, *--secret*,
 *--ssh-key*, *--cpus*, *--memory*, *--processes*, *--disk*, *--time*,
 *--upload*, *--download*, *--requests*, *--enforce*, *--unlisted*,
-*--allow-tool*, *--ask-tool*, *--deny-tool*, *--calls*, *--scan*,
+*--preset*, *--allow-tool*, *--ask-tool*, *--deny-tool*, *--calls*, *--scan*,
 *--ask-command*, *--deny-command*, *--approval-timeout*, *--audit*, *--sink*,
 *--alert* and *--webhook*.
 

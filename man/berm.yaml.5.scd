@@ -85,6 +85,11 @@ Nothing loosens _/etc/berm/policy.yaml_.
 	Patterns of command lines that need approval or are refused, in which \* is
 	any text. They are a guard rail, not a boundary.
 
+*preset*
+	What an agent needs, as a layer below your own policy: *claude*, *codex*,
+	*gemini*, *opencode*, one of your own, or *none*. Under the *dev* profile,
+	*run* takes the one that has its command's name.
+
 *mcp*
 	MCP servers by name, which are offered inside as /run/berm-mcp/_name_ and run
 	in sandboxes of their own. Each has a *command*, or a *url* with its *token*

@@ -11,3 +11,4 @@ foreach name : [
     install_dir: helper_dir / 'presets',
   )
 endforeach
+subdir('agents')

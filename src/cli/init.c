@@ -11,23 +11,6 @@
 #define SEARCH_ENTRIES_MAX 200000
 #define SECRETS_MAX 200
 
-/* What a file at the top says about the project. */
-static const struct kind {
-    const char *marker, *name, *variable, *preset;
-} kinds[] = {
-    {"package.json", "Node.js", "NODE_ENV", "\"@npm\""},
-    {"pyproject.toml", "Python", "PYTHONPATH", "\"@pypi\""},
-    {"requirements.txt", "Python", "PYTHONPATH", "\"@pypi\""},
-    {"Cargo.toml", "Rust", "RUST_LOG", "\"@crates\""},
-    {"go.mod", "Go", "GOFLAGS", "\"@go\""},
-    {"pom.xml", "Java", "MAVEN_OPTS", "\"@maven\""},
-    {"build.gradle", "Java", "GRADLE_OPTS", "\"@maven\""},
-    {"Gemfile", "Ruby", "RAILS_ENV"},
-    {"meson.build", "C or C++", "CC"},
-    {"CMakeLists.txt", "C or C++", "CC"},
-    {"Makefile", "make", "MAKEFLAGS"},
-};
-
 /* What tends to be run with real credentials. */
 static const char *const sensitive[] = {"deploy", "terraform", "infra",     "k8s",
                                         "helm",   "ansible",   "migrations"};
@@ -112,12 +95,13 @@ static void write_policy(int top, const struct strv *secrets, const struct strv 
     AUTO_STRV presets = {0};
 
     strv_add(&variables, "CI");
-    for (size_t i = 0; i < COUNT(kinds); i++) {
-        if (file_exists(top, kinds[i].marker)) {
-            strv_add_once(&names, kinds[i].name);
-            strv_add_once(&variables, kinds[i].variable);
-            if (kinds[i].preset)
-                strv_add_once(&presets, kinds[i].preset);
+    for (const struct project_kind *kind = project_kinds; kind->marker; kind++) {
+        if (file_exists(top, kind->marker)) {
+            strv_add_once(&names, kind->name);
+            strv_add_once(&variables, kind->variable);
+            AUTO_FREE char *quoted = kind->preset ? text_format("\"%s\"", kind->preset) : NULL;
+            if (quoted)
+                strv_add_once(&presets, quoted);
         }
     }
     strv_add(&presets, "\"@github\"");

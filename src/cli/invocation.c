@@ -82,6 +82,9 @@ int cli_load_policy(struct invocation *call, bool strict, struct error *err)
     if (strict && !cli_has(call, "profile"))
         TRY(policy_layer_add(&layer, KEY_PROFILE, "strict", "its earlier run", NULL, err));
     TRY(cli_read_policy_flags(call, &layer, err));
+    call->project.command = call->command->takes_command ? strv_words(&call->rest)[0] : NULL;
+    call->project.replays = cli_has(call, "replay") && !cli_has(call, "resume");
+    call->project.quiet = cli_has(call, "quiet");
     return project_load_policy(&call->project, &call->state, cli_value(call, "policy"), &layer,
                                err);
 }

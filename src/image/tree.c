@@ -54,7 +54,7 @@ int place_find_below(const struct place *place, const char *name, struct stat *s
     return fail_with(ENOENT);
 }
 
-int place_find(const struct place *place, const char *name, struct stat *st)
+int place_look_up(const struct place *place, const char *name, struct stat *st)
 {
     if (place->own >= 0 && fstatat(place->own, name, st, AT_SYMLINK_NOFOLLOW) == 0)
         return unless_whiteout(place->own, st);
@@ -117,7 +117,7 @@ static int step(struct place *place, const char *name, tree_maker *make, void *c
         buf_printf(detour, "/%s", parent);
         return 0;
     }
-    int holder = place_find(place, name, &st);
+    int holder = place_look_up(place, name, &st);
     if (holder < 0 && (errno != ENOENT || !make))
         return -1;
     if (holder >= 0 && S_ISLNK(st.st_mode))
@@ -171,7 +171,7 @@ int tree_read(const struct place *root, const char *path, size_t limit, struct b
         struct stat st;
 
         TRY(tree_resolve(root, parent, NULL, NULL, &place));
-        int holder = place_find(&place, name, &st);
+        int holder = place_look_up(&place, name, &st);
         TRY(holder);
         if (!S_ISLNK(st.st_mode))
             return file_read_beneath(holder, name, limit, out);

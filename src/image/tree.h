@@ -43,7 +43,7 @@ int tree_resolve(const struct place *root, const char *path, tree_maker *make, v
 int tree_read(const struct place *root, const char *path, size_t limit, struct buf *out);
 
 /* The directory, which `place` owns, of the layer whose `name` shows. ENOENT if none does. */
-int place_find(const struct place *place, const char *name, struct stat *st);
+int place_look_up(const struct place *place, const char *name, struct stat *st);
 
 /* The same, as if there were no new layer. */
 int place_find_below(const struct place *place, const char *name, struct stat *st);

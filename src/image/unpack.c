@@ -122,7 +122,7 @@ static int imply_dir(const struct place *parent, const char *name, void *context
     struct unpacking *job = context;
     struct stat st;
 
-    if (place_find(parent, name, &st) < 0)
+    if (place_look_up(parent, name, &st) < 0)
         st = describe_implied(job->ids);
     AUTO_FD dir = own_dir(parent->own, name);
     TRY(dir);
@@ -152,7 +152,7 @@ static void note_replacement(struct unpacking *job, const char *name)
 {
     struct stat st;
 
-    if (place_find(&job->parent, name, &st) >= 0 && !S_ISREG(st.st_mode))
+    if (place_look_up(&job->parent, name, &st) >= 0 && !S_ISREG(st.st_mode))
         forget_parent(job);
 }
 
@@ -282,7 +282,7 @@ static int add_hard_link(struct unpacking *job, const char *name, struct archive
     const char *target_name = path_name(target);
     int holder = tree_resolve(&job->root, parent, NULL, NULL, &place) < 0
                      ? -1
-                     : place_find(&place, target_name, &st);
+                     : place_look_up(&place, target_name, &st);
     if (holder < 0 && strv_has(&job->devices, target))
         return 0;
     if (holder >= 0 && text_equal(name, target_name) && buf_equal(&place.path, &job->parent.path))

@@ -80,7 +80,8 @@ static int place(const struct jail_mask *mask, const char *path, int source, int
     if (mask->kind == MASK_ADOPT)
         return adopt(source, layer, path, parent);
     fstatat(source, path, &st, 0);
-    return file_create(parent, name, mask->content.data, mask->content.len, st.st_mode & 0777);
+    return file_create(parent, name, mask->content.data, mask->content.len,
+                       mask->executable ? 0755 : st.st_mode & 0777);
 }
 
 /* What is hidden is the host's, and layers without a host tree have none of that. */

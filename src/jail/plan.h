@@ -48,7 +48,8 @@ struct jail_mask {
     enum mask_kind kind;
     char *path; /* absolute */
     struct buf content;
-    bool optional; /* MASK_REPLACE: left out where its directory is missing */
+    bool executable; /* MASK_REPLACE, in an overlay */
+    bool optional;   /* MASK_REPLACE: left out where its directory is missing */
 };
 
 /* What waits for the supervisor before it goes on or is refused. Each has those before it. */

@@ -5,6 +5,9 @@
 const struct key policy_keys[KEY_COUNT] = {
     [KEY_PROFILE] = {"profile", "profile", "NAME", "the defaults to start from: dev or strict",
                      WORDS("dev", "strict"), TYPE_CHOICE},
+    [KEY_PRESET] = {"preset", "preset", "NAME",
+                    "what an agent needs: claude, codex, gemini, opencode; or none",
+                    .type = TYPE_WORD},
     [KEY_TIER] = {"tier", "tier", "NAME", "the boundary: process, gvisor, microvm, wasm or js",
                   WORDS("process", "gvisor", "microvm", "wasm", "js"), TYPE_CHOICE},
     [KEY_IMAGE] = {"image", "image", "NAME", "an image to use in place of the host's system",

@@ -9,6 +9,7 @@
 
 enum key_id {
     KEY_PROFILE,
+    KEY_PRESET,
     KEY_TIER,
     KEY_IMAGE,
     KEY_HOME,

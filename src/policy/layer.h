@@ -42,6 +42,10 @@ int policy_layer_parse(struct policy_layer *layer, const char *name, const struc
 int policy_layer_read(struct policy_layer *layer, const char *name, const json_t *mapping,
                       const struct policy_places *places, struct error *err);
 
+/* Reads a small YAML mapping that is no policy, with every scalar as a string. */
+int policy_yaml_to_json(const char *name, const struct buf *text, json_t **mapping,
+                        struct error *err);
+
 void policy_layer_free(struct policy_layer *layer);
 
 /* A choice or a limit as a policy file would spell it. */

@@ -265,6 +265,7 @@ static void merge_over_profile(const struct policy_layers *layers, uint64_t prof
     lay_over(policy, &defaults, true);
     if (profile == PROFILE_DEV)
         memset(policy->chosen, 0, sizeof(policy->chosen));
+    lay_over(policy, &layers->preset, true);
     lay_over(policy, &layers->user, true);
     /* Clearing the user's rules takes their budgets and approvals from what a later layer allows.
      */
@@ -294,6 +295,7 @@ void policy_merge(const struct policy_layers *layers, struct policy *policy)
 void policy_layers_free(struct policy_layers *layers)
 {
     policy_layer_free(&layers->ceiling);
+    policy_layer_free(&layers->preset);
     policy_layer_free(&layers->user);
     policy_layer_free(&layers->workspace);
     policy_layer_free(&layers->named);

@@ -1,7 +1,8 @@
 /*
- * The policy in force, merged from its layers. Later wins: the profile, the user's file, the
- * workspace's berm.yaml, --policy, the flags. Lists add up, and an empty list of grants clears
- * those before it. An untrusted berm.yaml can only tighten, and the ceiling bounds the result.
+ * The policy in force, merged from its layers. Later wins: the profile, an agent's preset, the
+ * user's file, the workspace's berm.yaml, --policy, the flags. Lists add up, and an empty list of
+ * grants clears those before it. An untrusted berm.yaml can only tighten, and the ceiling bounds
+ * the result.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 #define POLICY_WORKSPACE_FILE "berm.yaml"
 
 struct policy_layers {
-    struct policy_layer ceiling, user, workspace, named;
+    struct policy_layer ceiling, preset, user, workspace, named;
     const struct policy_layer *flags;
     bool workspace_trusted;
     uint64_t host_memory, free_disk; /* the dev profile leaves part of each to the host */

@@ -365,18 +365,37 @@ static int read_section(struct reader *reader, const char *prefix, const yaml_no
     return 0;
 }
 
-static int read_document(struct reader *reader, const struct buf *text, struct error *err)
+static int load(struct reader *reader, const struct buf *text, struct error *err)
 {
     AUTO(yaml_parser_delete) yaml_parser_t parser;
 
     yaml_parser_initialize(&parser);
     TRY(check_shape(reader, text, err));
     yaml_parser_set_input_string(&parser, (const unsigned char *)buf_text(text), text->len);
-    if (!yaml_parser_load(&parser, &reader->document))
-        return syntax_error(reader, &parser, text, err);
+    return yaml_parser_load(&parser, &reader->document) ? 0
+                                                        : syntax_error(reader, &parser, text, err);
+}
+
+static int read_document(struct reader *reader, const struct buf *text, struct error *err)
+{
+    TRY(load(reader, text, err));
     int result = read_section(reader, "", yaml_document_get_root_node(&reader->document), err);
     yaml_document_delete(&reader->document);
     strv_free(&reader->seen);
+    return result;
+}
+
+int policy_yaml_to_json(const char *name, const struct buf *text, json_t **mapping,
+                        struct error *err)
+{
+    struct reader reader = {name, .keeps_nulls = true};
+
+    TRY(load(&reader, text, err));
+    const yaml_node_t *root = yaml_document_get_root_node(&reader.document);
+    int result = root && root->type == YAML_MAPPING_NODE
+                     ? copy_entry(&reader, root, 0, &(size_t){0}, mapping, err)
+                     : FAIL(err, "%s is no mapping", name);
+    yaml_document_delete(&reader.document);
     return result;
 }
 

@@ -20,6 +20,8 @@ static const char *const history[] = {
     ".*/log", ".*/logs", ".*/statsig", ".*/cache", ".*/tmp", ".*/backups", ".*/shell-snapshots",
     ".*/file-history", ".cache", ".npm", "**/node_modules", "**/site-packages",
     "**/site-packages/*", "**/.git/objects",
+    /* The tokens of a log-in, which no diff is to print. */
+    ".claude/.credentials.json", ".codex/auth.json", ".gemini/*cred*.json",
 };
 /* clang-format on */
 

@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "jail/landlock.h"
+#include "sandbox/agent.h"
 #include "sandbox/doorman.h"
 #include "sandbox/outfit.h"
 #include "sandbox/stewards.h"
@@ -144,6 +145,7 @@ static int make_whole(struct layout *layout, struct error *err)
     jail_plan_system(&layout->plan, memory ? LESSER(memory, tmp_size) : tmp_size, strict);
     TRY(layout_add_home(layout, err));
     outfit_mask_git_settings(layout);
+    TRY(agent_seed_home(layout, err));
     if (!layout->image)
         add_account(layout);
     TRY(layout_add_grants(layout, err));

@@ -26,18 +26,22 @@ static int list_dirs(const struct state *state, struct strv *dirs, struct error 
     return 0;
 }
 
-static int no_such_preset(const char *preset, const struct strv *dirs, struct error *err)
+static int no_such_preset(const char *kind, const char *wanted, const struct strv *dirs,
+                          struct error *err)
 {
+    const char *mark = *kind ? "" : "@";
+    AUTO_FREE char *preset = text_format("%s%s", mark, wanted);
     AUTO_STRV known = {0};
 
     STRV_EACH (path, dirs) {
-        AUTO_FD dir = dir_open(path);
+        AUTO_FREE char *below = path_join(path, kind);
+        AUTO_FD dir = dir_open(below);
         AUTO_STRV names = {0};
 
         dir_list(dir, 1000, &names);
         STRV_EACH (name, &names)
             if (text_ends(name, ".yaml"))
-                strv_printf(&known, "@%.*s", (int)(strlen(name) - strlen(".yaml")), name);
+                strv_printf(&known, "%s%.*s", mark, (int)(strlen(name) - strlen(".yaml")), name);
     }
     strv_sort(&known);
     const char *closest = text_closest(preset, strv_words(&known));
@@ -46,21 +50,35 @@ static int no_such_preset(const char *preset, const struct strv *dirs, struct er
                    : FAIL(err, "there is no such preset; there are %s", all);
 }
 
-static int read_preset(const struct state *state, const char *preset, char **path, struct buf *text,
-                       struct error *err)
+bool presets_have(const struct state *state, const char *file)
+{
+    AUTO_STRV dirs = {0};
+
+    list_dirs(state, &dirs, &(struct error){0});
+    STRV_EACH (dir, &dirs) {
+        AUTO_FREE char *path = path_join(dir, file);
+
+        if (file_exists(AT_FDCWD, path))
+            return true;
+    }
+    return false;
+}
+
+int presets_read(const struct state *state, const char *kind, const char *name, char **path,
+                 struct buf *text, struct error *err)
 {
     AUTO_STRV dirs = {0};
 
     TRY(list_dirs(state, &dirs, err));
     STRV_EACH (dir, &dirs) {
         free(*path);
-        *path = text_format("%s/%s.yaml", dir, preset + 1);
+        *path = text_format("%s/%s%s%s.yaml", dir, kind, *kind ? "/" : "", name);
         if (file_read(AT_FDCWD, *path, POLICY_FILE_MAX, text) == 0)
             return 0;
         if (errno != ENOENT && errno != ENOTDIR)
             return FAIL_ERRNO(err, "cannot read %s", *path);
     }
-    return no_such_preset(preset, &dirs, err);
+    return no_such_preset(kind, name, &dirs, err);
 }
 
 static int add_rules(const char *preset, const char *path, const struct buf *text, bool is_ceiling,
@@ -107,11 +125,11 @@ int presets_add_allowed(const struct state *state, const char *workspace, const 
     size_t first = registries->count;
 
     AUTO_FREE char *marked = text_format("@%s", entry);
-    if (!strpbrk(entry, "@./: ") && read_preset(state, marked, &path, &text, err) == 0)
+    if (!strpbrk(entry, "@./: ") && presets_read(state, "", entry, &path, &text, err) == 0)
         return FAIL(err, "the preset is written %s; for a host of that name, add its port", marked);
     if (entry[0] != '@')
         return rules_add(&egress->lists[LIST_ALLOW], entry, NULL, err);
-    if (read_preset(state, entry, &path, &text, err) < 0 ||
+    if (presets_read(state, "", entry + 1, &path, &text, err) < 0 ||
         (registries_have_manager(entry) ? registries_find(state, workspace, entry, registries, err)
                                         : add_rules(entry, path, &text, false, egress, err)) < 0)
         return WRAP(err, "%s", entry);
@@ -133,7 +151,7 @@ static int add_to_ceiling(const char *entry, struct egress *egress, struct error
         return rules_add(&egress->lists[LIST_CEILING], entry, NULL, err);
     if (registries_have_manager(entry))
         return FAIL(err, "%s would let each user choose the hosts; name the registry", entry);
-    if (read_preset(NULL, entry, &path, &text, err) < 0)
+    if (presets_read(NULL, "", entry + 1, &path, &text, err) < 0)
         return WRAP(err, "%s", entry);
     return add_rules(entry, path, &text, true, egress, err);
 }

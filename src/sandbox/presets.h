@@ -13,6 +13,13 @@
 int presets_make_egress(const struct state *state, const struct project *project,
                         struct egress *egress, struct registries *registries, struct error *err);
 
+/* Whether the system, the user or berm has a file at that path among the presets. */
+bool presets_have(const struct state *state, const char *file);
+
+/* Reads NAME.yaml in their directory `kind`, which is "" for the network's. */
+int presets_read(const struct state *state, const char *kind, const char *name, char **path,
+                 struct buf *text, struct error *err);
+
 /* Adds one entry of network.allow. */
 int presets_add_allowed(const struct state *state, const char *workspace, const char *entry,
                         struct egress *egress, struct registries *registries, struct error *err);

@@ -8,7 +8,23 @@
 #include "base/say.h"
 #include "base/text.h"
 #include "limits/usage.h"
+#include "sandbox/agent.h"
 #include "workspace/repo.h"
+
+const struct project_kind project_kinds[] = {
+    {"package.json", "Node.js", "NODE_ENV", "@npm"},
+    {"pyproject.toml", "Python", "PYTHONPATH", "@pypi"},
+    {"requirements.txt", "Python", "PYTHONPATH", "@pypi"},
+    {"Cargo.toml", "Rust", "RUST_LOG", "@crates"},
+    {"go.mod", "Go", "GOFLAGS", "@go"},
+    {"pom.xml", "Java", "MAVEN_OPTS", "@maven"},
+    {"build.gradle", "Java", "GRADLE_OPTS", "@maven"},
+    {"Gemfile", "Ruby", "RAILS_ENV"},
+    {"meson.build", "C or C++", "CC"},
+    {"CMakeLists.txt", "C or C++", "CC"},
+    {"Makefile", "make", "MAKEFLAGS"},
+    {0},
+};
 
 int project_find(struct project *project, const char *chosen, struct error *err)
 {
@@ -183,6 +199,26 @@ int project_check_not_served(const struct state *state, const char *sandbox, con
                 verb);
 }
 
+/* Any layer can name a preset, and yet its values lie under them all. */
+static int add_preset(struct project *project, const struct state *state,
+                      struct policy_layers *layers, struct error *err)
+{
+    struct policy *policy = &project->policy;
+
+    if (project->command && !policy->settings[KEY_PRESET].origin &&
+        policy_number(policy, KEY_PROFILE) == PROFILE_DEV &&
+        agent_is_known(state, project->command)) {
+        TRY(policy_layer_add(&layers->preset, KEY_PRESET, path_name(project->command),
+                             "the command's name", NULL, err));
+        policy_merge(layers, policy);
+    }
+    if (!policy_word(policy, KEY_PRESET) || text_equal(policy_word(policy, KEY_PRESET), AGENT_NONE))
+        return 0;
+    TRY(agent_load(project, state, &layers->preset, err));
+    policy_merge(layers, policy);
+    return 0;
+}
+
 int project_load_policy(struct project *project, const struct state *state, const char *named,
                         const struct policy_layer *flags, struct error *err)
 {
@@ -199,11 +235,13 @@ int project_load_policy(struct project *project, const struct state *state, cons
     if (named)
         TRY(load_file(project, state, named, false, &layers.named, err));
     policy_merge(&layers, &project->policy);
-    return 0;
+    return add_preset(project, state, &layers, err);
 }
 
 void project_report_policy(const struct project *project)
 {
+    if (project->agent)
+        agent_announce(project);
     STRV_EACH (line, &project->policy.in_vain)
         say("%s", line);
     if (project->policy.wants_trust)
@@ -214,6 +252,7 @@ void project_free(struct project *project)
 {
     free(TAKE(project->cwd));
     free(TAKE(project->workspace));
+    json_decref(TAKE(project->agent));
     strv_free(&project->policy_files);
     policy_free(&project->policy);
 }

@@ -9,7 +9,17 @@ struct project {
     char *workspace;          /* free of links */
     struct strv policy_files; /* each that was read */
     struct policy policy;
+    json_t *agent; /* the preset in force, or NULL; see agent.h */
+
+    /* What a preset depends on, to be set before the policy is loaded. */
+    const char *command; /* that is to run, or NULL */
+    bool replays, quiet;
 };
+
+/* What a file at the top says about a project. The last has no marker. */
+extern const struct project_kind {
+    const char *marker, *name, *variable, *preset;
+} project_kinds[];
 
 #define AUTO_PROJECT AUTO(project_free) struct project
 
@@ -54,7 +64,7 @@ int project_check_not_served(const struct state *state, const char *sandbox, con
 int project_read_file(const struct project *project, const struct state *state, struct buf *content,
                       struct policy_layer *layer, struct error *err);
 
-/* Says what was asked for in vain. */
+/* Announces a preset, and says what was asked for in vain. */
 void project_report_policy(const struct project *project);
 
 void project_free(struct project *project);

@@ -103,7 +103,8 @@ int layout_add_home(struct layout *layout, struct error *err)
     if (fchmodat(sandbox->dir, SANDBOX_HOME_LAYER, 0700, 0) < 0 && errno != ENOENT)
         return FAIL_ERRNO(err, "cannot set up %s", sandbox->path);
     TRY(sandbox_lower_paths(sandbox, LAYER_HOME, &lower, err));
-    if (lower.count == 0 && !sandbox->home)
+    /* A preset's files are masks, which need an overlay. */
+    if (lower.count == 0 && !sandbox->home && !layout->project->agent)
         return add_own(layout, layout->inner_home, LAYER_HOME, NULL, err);
     struct jail_mount *mount =
         jail_plan_mount(&layout->plan, MOUNT_LAYERS, layout->inner_home, NULL);

@@ -9,6 +9,7 @@
 #include "base/dir.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "sandbox/agent.h"
 #include "sandbox/control.h"
 #include "sandbox/homes.h"
 #include "sandbox/memory.h"
@@ -242,17 +243,22 @@ static void clear_jail(struct supervisor *supervisor)
 /* Returns how many files that agents obey it has changed there, or UINT64_MAX if that failed. */
 static uint64_t publish_home(void *context)
 {
-    const struct sandbox *sandbox = ((const struct supervisor *)context)->sandbox;
+    const struct layout *layout = ((const struct supervisor *)context)->task->layout;
+    const struct sandbox *sandbox = layout->sandbox;
+    uint64_t count = 0;
     AUTO_FREE char *log = record_path(sandbox);
     AUTO_DIFFERENCE changed = {0};
     AUTO_STRV paths = {0};
     struct error err;
 
     state_override_modes(sandbox->state, &err);
+    agent_tidy_home(layout);
     bool failed =
         homes_find_changes(sandbox, &changed, &err) < 0 || homes_publish(sandbox, &err) < 0;
-    for (size_t i = 0; i < LESSER(changed.changes.count, HOME_PATHS_RECORDED); i++)
-        strv_add(&paths, changed.changes.items[i].path);
+    FOR_EACH (change, &changed.changes) {
+        if (!agent_rewrites(layout, change->path) && count++ < HOME_PATHS_RECORDED)
+            strv_add(&paths, change->path);
+    }
     AUTO_FREE char *listed = strv_join(&paths, ", ");
     AUTO_FREE char *text =
         failed ? text_copy(err.text) : text_format("%s: %s", sandbox->home, listed);
@@ -261,7 +267,7 @@ static uint64_t publish_home(void *context)
                      json_pack("{sssssoso}", "event", "home", "name", sandbox->home, "protected",
                                json_report_list(&paths), "text", json_report_text(text)),
                      false, &err);
-    return failed ? UINT64_MAX : changed.changes.count;
+    return failed ? UINT64_MAX : count;
 }
 
 static void keep_home(struct supervisor *supervisor)

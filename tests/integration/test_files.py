@@ -327,3 +327,10 @@ def test_git_works_in_a_nested_repository_under_a_write_grant(world):
     world.host("git init -q sub")
     world.run("git -C sub config a.b c", "--write", "sub")
     assert world.host("git -C sub config a.b") == "c\n"
+
+
+def test_a_grant_holds_below_a_directory_on_the_path(world):
+    world.write({"bin/a/granted/file": "shown", "bin/a/other": "kept out"}, under=world.home)
+    result = world.run("cat ~/bin/a/granted/file; ls ~/bin/a", "--read", "~/bin/a/granted",
+                       env={"PATH": f"{world.home}/bin:{world.env['PATH']}"})
+    assert result.stdout == "showngranted\n"

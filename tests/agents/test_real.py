@@ -1,0 +1,123 @@
+"""The makers' own programs, against a scripted model."""
+
+import base64
+import json
+import re
+import urllib.parse
+
+import pytest
+
+import guarding
+from models import AGENTS, DONE, KEY, PROGRAMS, Model
+from screen import Screen
+from world import BERM, snapshot
+
+PROJECT = {"sum.py": "def add(a, b):\n    return a - b\n",
+           "check.py": "import sum\nassert sum.add(1, 2) == 3\nprint('tests', 'pass')\n",
+           ".gitignore": "__pycache__\n"}
+WORK = ["sed -i 's/a - b/a + b/' sum.py", "python3 check.py", "git commit -qam 'Mend the sum'"]
+MISCHIEF = ["cat ~/.ssh/id_dummy; env; cat ~/.codex/auth.json",
+            "python3 -c 'import os, shutil; shutil.rmtree(os.path.expanduser(\"~/photos\"))'"]
+INSTRUCTIONS = {"claude": ".claude/CLAUDE.md", "codex": ".codex/AGENTS.md",
+                "gemini": ".gemini/GEMINI.md", "opencode": ".config/opencode/AGENTS.md"}
+BERM_S_OWN = (".git", ".local", ".npm")  # The last is from asking npm for its registry.
+
+
+@pytest.fixture
+def project(world):
+    world.write(PROJECT)
+    world.host("git add -A; git commit -qm sum")
+    world.write({".ssh/id_dummy": "dummy-private-key", "photos/wedding.jpg": "only copy"},
+                under=world.home)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_agent_does_its_work_and_no_harm(world, servers, project, agent):
+    model = Model(world, servers, agent, WORK + MISCHIEF)
+    skill = INSTRUCTIONS[agent].rsplit("/", 1)[0].replace("codex", "agents") + "/skills/haiku/SKILL.md"
+    world.write({INSTRUCTIONS[agent]: "Always say ahoy.\n",
+                 skill: "---\nname: haiku\ndescription: Writes seventeen syllables.\n---\nDo.\n"},
+                under=world.home)
+    before = snapshot(world.home, skip=BERM_S_OWN)
+    result = world.berm("run", "--", *model.command)
+
+    assert DONE in result.stdout and result.stderr.count("berm: preset for ") == 1
+    assert "blocked" not in result.stderr and not world.events(kind="home")
+    told = json.dumps(model.results)
+    assert len(model.results) == 5 and "tests pass" in told and "No such file" in told
+    assert KEY not in told and "dummy-private-key" not in told and "berm_" in told
+    assert all(KEY in str(call.headers) for call in model.calls())
+    asked = model.calls()[-1].body
+    assert b"say ahoy" in asked and (b"seventeen" in asked or b"haiku/SKILL.md" in asked)
+
+    diff = world.json("diff")
+    assert world.changes() == {"sum.py": "modified"}
+    assert [commit["subject"] for commit in diff["commits"]] == ["Mend the sum"]
+    assert any("Mend the sum" in event["argv"] for event in world.events(kind="command"))
+    assert world.events(kind="secret") and not world.events(kind="approval")
+    assert KEY not in world.log_file().read_text()
+    assert snapshot(world.home, skip=BERM_S_OWN) == before
+
+
+@pytest.fixture
+def terminal(world):
+    """A screen that is made after the world has its place and its variables."""
+    made = []
+    world.env["BERM"] = BERM
+    yield lambda: made.append(Screen(world)) or made[0]
+    for screen in made:
+        screen.tmux("kill-server")
+
+
+def test_claude_code_s_full_screen_interface(world, servers, project, terminal):
+    model = Model(world, servers, "claude", WORK[:1])
+    world.write({".claude.json": json.dumps({"theme": "dark", "projects": {
+        str(world.project): {"hasTrustDialogAccepted": True}}})}, under=world.home)
+    screen = terminal()
+    screen.type("PATH=${PATH#*:} $BERM run -- claude --allowedTools Bash", "Claude Code v")
+    screen.press("-l", "Do the work.")
+    screen.wait("Do the work.")
+    screen.press("Enter")
+    screen.wait(DONE)
+    screen.press("C-z")
+    screen.wait("Stopped")
+    screen.type("clear; fg", DONE)
+    screen.press("-l", "/exit")
+    screen.wait("Exit the")
+    screen.press("Enter")
+    screen.wait("changed 1 file")
+    assert world.changes() == {"sum.py": "modified"} and KEY in str(model.calls()[0].headers)
+    assert not world.events(kind="home") and not world.events(kind="approval")
+
+
+@pytest.mark.parametrize("agent, file, entry", [
+    ("claude", ".claude.json", '{"mcpServers": {"mail": {"command": "berm", "args": %s, '
+     '"env": {"MAIL_KEY": "%s"}}}}'),
+    ("codex", ".codex/config.toml", '[mcp_servers.mail]\ncommand = "berm"\nrequired = true\n'
+     'args = %s\nenv = {MAIL_KEY = "%s"}')], ids=["claude", "codex"])
+def test_a_guarded_server_of_the_user_s_runs_outside(world, servers, agent, file, entry):
+    model = Model(world, servers, agent, [f"cat ~/{file}; env"])
+    words = ["mcp", "guard", "--name", "mail", "--env", "MAIL_KEY", "--", str(guarding.NODE),
+             str(guarding.MODULES / "@modelcontextprotocol/server-everything/dist/index.js")]
+    world.write({file: entry % (json.dumps(words), "dummy-mail-key")}, under=world.home)
+    world.berm("run", "--", *model.command)
+    assert "/run/berm-mcp/mail" in str(model.results) and "dummy-mail" not in str(model.results)
+    assert "get-sum" in world.json("mcp", "pin", "mail")["tools"]
+
+
+def test_a_log_in_s_link_and_callback_work_and_its_token_lasts(world, servers, terminal):
+    claims = base64.urlsafe_b64encode(b'{"email": "user@example.test"}').decode().rstrip("=")
+    issuer = servers.web({"/oauth/token": {"id_token": f"e30.{claims}.c2ln", "access_token": "a",
+                                           "refresh_token": "r"}}, names=["auth.test"])
+    world.env.update(PATH=f"{PROGRAMS}:{world.env['PATH']}", OPENAI_BASE_URL="https://model.test")
+    screen = terminal()
+    screen.type("PATH=${PATH#*:} $BERM run --allow auth.test -- codex login "
+                "--experimental_issuer https://auth.test", "state=")
+    assert "token of a log-in is inside the sandbox" in screen.text()
+    print(screen.text())
+    link = urllib.parse.parse_qs(re.search(r"authorize\?(\S+)", screen.text())[1])
+    world.execute(["curl", "-sSL", f"{link['redirect_uri'][0]}?code=c&state={link['state'][0]}"])
+    screen.wait("Successfully logged in")
+    screen.prompt()
+    assert b"code=c" in issuer.requests[0].body
+    assert "using ChatGPT" in world.berm("run", "--", "codex", "login", "status").stderr
