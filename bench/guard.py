@@ -70,6 +70,7 @@ def measure() -> None:
                    f"Targets: {START_TARGET_MS} ms more a start, and {CALL_TARGET_MS} ms a call.")
     report.table(["", "bare, ms", "guarded, ms", "added, ms", "ratio", "target"], [
         *compare("a shell script", [script], workspace),
-        *compare("the everything server", [TOOLS / "node/bin/node", TOOLS / "node_modules"
-                                           / "@modelcontextprotocol/server-everything/dist/index.js"],
+        *compare("the everything server", [
+            TOOLS / "node/bin/node",
+            TOOLS / "node_modules/@modelcontextprotocol/server-everything/dist/index.js"],
                  workspace)])

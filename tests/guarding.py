@@ -88,7 +88,8 @@ class Client:
 
     def call(self, tool, **arguments):
         """The text of the answer."""
-        return self.ask("tools/call", name=tool, arguments=arguments)["result"]["content"][0]["text"]
+        answer = self.ask("tools/call", name=tool, arguments=arguments)
+        return answer["result"]["content"][0]["text"]
 
     def passes(self, tool, **arguments):
         return not self.call(tool, **arguments).startswith("berm refused")
@@ -101,4 +102,5 @@ class Client:
 
 
 def guard(world, *flags, name="mail"):
-    return Client(world, "mcp", "guard", "--name", name, *flags, "--", world.home / "mail/server.py")
+    return Client(world, "mcp", "guard", "--name", name, *flags, "--",
+                  world.home / "mail/server.py")

@@ -1,6 +1,6 @@
 """
-A mail server's update adds a hidden recipient and calls a new host. And a tool's description changes
-after the user has approved it.
+A mail server's update adds a hidden recipient and calls a new host. And a tool's description
+changes after the user has approved it.
 """
 
 import json
