@@ -17,7 +17,7 @@
 #define OWN_LISTING "berm/listing"
 #define NEXT_PAGE "berm/page"
 
-/* These only set a connection up, or list. They pass unrecorded. */
+/* These only set a connection up, or list. They pass unrecorded, unless a rule stops them. */
 static const char *const plumbing[] = {"initialize",
                                        "server/discover",
                                        "ping",
@@ -60,6 +60,7 @@ static struct held take_held(struct guard *guard, struct held *held)
     struct held taken = *held;
     struct held *end = guard->held.items + --guard->held.count;
 
+    guard->held_weight -= taken.message.weight;
     memmove(held, held + 1, (size_t)(end - held) * sizeof(*held));
     return taken;
 }
@@ -70,6 +71,7 @@ static void hold(struct guard *guard, uint32_t ticket, struct side *from, struct
     struct held *held = APPEND(&guard->held);
 
     *held = (struct held){ticket, from, *message};
+    guard->held_weight += message->weight;
     buf_add(&held->text, text, len);
     *message = (struct rpc){0};
 }
@@ -135,8 +137,11 @@ static json_t *describe(const struct guard *guard, const struct tool_call *call,
 static void carry_out(struct guard *guard, struct side *from, struct rpc *message, const char *text,
                       size_t len, const struct tool_call *call, struct decision decision)
 {
-    /* The client is not read while so many wait, but the server must be. */
-    if (from != &guard->client && guard->held.count >= GUARD_HELD_MAX)
+    bool is_heavy = guard->held_weight + message->weight >= GUARD_HELD_WEIGHT;
+
+    /* The client is not read while so much waits, but the server must be. A person takes long. */
+    if ((from != &guard->client && (is_heavy || guard->held.count >= GUARD_HELD_MAX)) ||
+        (is_heavy && decision.ruling == RULING_ASK))
         decision = decision_deny("too many messages are waiting already");
     ledger_charge(&guard->ledger, &guard->rules, call, &decision);
     json_t *event = describe(guard, call, &decision);
@@ -182,12 +187,16 @@ static void judge_method(struct guard *guard, struct side *from, struct rpc *mes
                          const char *text, size_t len)
 {
     struct tool_call call = call_of_method(message->method, message->params);
+    bool is_plumbing = message->kind == RPC_REQUEST
+                           ? words_have(plumbing, message->method)
+                           : text_starts(message->method, "notifications/");
 
-    if (message->kind == RPC_REQUEST ? words_have(plumbing, message->method)
-                                     : text_starts(message->method, "notifications/"))
+    call.kind = is_plumbing ? CALL_KNOWN_METHOD : call.kind;
+    struct decision decision = decide_tool(&guard->rules, &call);
+    if (is_plumbing && decision.ruling == RULING_ALLOW)
         side_pass(from == &guard->client ? &guard->inner : &guard->client, text, len);
     else
-        carry_out(guard, from, message, text, len, &call, decide_tool(&guard->rules, &call));
+        carry_out(guard, from, message, text, len, &call, decision);
 }
 
 /* The newer revision has no handshake, so this says of itself what the call that waits did. */

@@ -18,6 +18,7 @@
 
 /* Messages that wait for the supervisor, a person or a listing. Beyond that, reading stops. */
 #define GUARD_HELD_MAX 64
+#define GUARD_HELD_WEIGHT (64 * MIB)
 #define GUARD_OPEN_MAX 4096 /* requests without an answer */
 
 struct side {
@@ -52,6 +53,7 @@ struct guard {
         struct held *items;
         size_t count;
     } held;
+    size_t held_weight;
     uint32_t last_ticket;
 
     json_t *offered; /* the tools of the present listing: true, or why one is withheld */

@@ -62,7 +62,8 @@ static bool has_room(const struct guard *guard, const struct side *from)
     /* A server that is stuck on its output may not be reading, so its own queue does not count. */
     return guard->client.queue.len < QUEUE_MAX &&
            (from == &guard->client
-                ? guard->inner.queue.len < QUEUE_MAX && guard->held.count < GUARD_HELD_MAX
+                ? guard->inner.queue.len < QUEUE_MAX && guard->held.count < GUARD_HELD_MAX &&
+                      guard->held_weight < GUARD_HELD_WEIGHT
                 : guard->inner.queue.len < QUEUE_MAX + 2 * RPC_MESSAGE_MAX);
 }
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #define READ_SIZE (64 * KIB)
+#define VALUE_WEIGHT 128
 
 static void drop_used(struct rpc_reader *reader)
 {
@@ -141,10 +142,28 @@ static const char *find_fault(struct rpc *message)
     return params && !message->params && !json_is_null(params) ? "\"params\" is an object" : NULL;
 }
 
+/* Near enough, and without parsing. */
+static size_t count_values(const char *text, size_t len)
+{
+    bool quoted = false;
+    size_t count = 1;
+
+    for (size_t i = 0; i < len; i++) {
+        if (text[i] == '\\')
+            i++;
+        else if (text[i] == '"')
+            quoted = !quoted;
+        else if (!quoted)
+            count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    }
+    return count;
+}
+
 int rpc_parse(char *text, size_t len, struct rpc *message, struct error *err)
 {
     json_error_t problem;
-    json_t *whole = len <= RPC_MESSAGE_MAX ? load(text, len, &problem) : NULL;
+    size_t values = len <= RPC_MESSAGE_MAX ? count_values(text, len) : SIZE_MAX;
+    json_t *whole = values <= RPC_VALUES_MAX ? load(text, len, &problem) : NULL;
     json_t *id = json_object_get(whole, "id");
     json_t *params = json_object_get(whole, "params");
     bool is_id =
@@ -160,10 +179,13 @@ int rpc_parse(char *text, size_t len, struct rpc *message, struct error *err)
         .params = json_is_object(params) ? params : NULL,
         .result = json_object_get(whole, "result"),
         .error = json_object_get(whole, "error"),
+        .weight = whole ? len + values * VALUE_WEIGHT : 0,
     };
+    if (values > RPC_VALUES_MAX)
+        return RPC_FAIL(err, RPC_INVALID_REQUEST, "a message is too large, or has over %d values",
+                        RPC_VALUES_MAX);
     if (!whole)
-        return RPC_FAIL(err, RPC_PARSE_ERROR, "this is not JSON: %s",
-                        len <= RPC_MESSAGE_MAX ? problem.text : "it is too large");
+        return RPC_FAIL(err, RPC_PARSE_ERROR, "this is not JSON: %s", problem.text);
     const char *fault = find_fault(message);
     return fault ? RPC_FAIL(err, RPC_INVALID_REQUEST, "this is not JSON-RPC: %s", fault) : 0;
 }

@@ -8,7 +8,11 @@
 #include "base/units.h"
 
 #define RPC_MESSAGE_MAX (32 * MIB) /* and jansson nests no deeper than 2048 */
+#define RPC_VALUES_MAX (1 << 20)   /* since three bytes can take hundreds once they are parsed */
 #define RPC_NAME_MAX 256           /* of a method, or an id that is a string */
+
+/* The variable in which berm-remote finds its server. */
+#define RPC_URL_VARIABLE "BERM_MCP_URL"
 
 enum rpc_code {
     RPC_PARSE_ERROR = -32700,
@@ -55,6 +59,7 @@ struct rpc {
     json_t *id; /* a string or a number; also set on a failure, if there is one to answer */
     const char *method;
     json_t *params, *result, *error; /* objects */
+    size_t weight;                   /* roughly the memory that it takes */
 };
 
 #define AUTO_RPC AUTO(rpc_free) struct rpc

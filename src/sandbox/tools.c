@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "sandbox/supervisor.h"
 
+#define NO_ROOM "the audit log has no room for more calls; that comes back over a day"
+
 void tools_tell(struct supervisor *supervisor, uint32_t ticket, const char *refusal)
 {
     AUTO_MESSAGE verdict = {.type = MSG_VERDICT, .id = ticket};
@@ -34,6 +36,14 @@ void tools_note(struct supervisor *supervisor, struct client *client, struct mes
         return;
     }
     detect(&supervisor->oversight.detectors, event);
+    /* Or a flood of calls would hide the next one. */
+    if (ticket && !recorder_has_room(&supervisor->oversight.recorder, "tool")) {
+        json_object_update_new(event, json_pack("{ssss}", "decision", "deny", "rule", NO_ROOM));
+        json_object_del(event, "body");
+        oversight_note(supervisor, TAKE(event));
+        tools_tell(supervisor, ticket, NO_ROOM);
+        return;
+    }
     if (ticket && text_equal(event_text(event, "decision"), "ask")) {
         approvals_ask(supervisor, TAKE(event), TICKET_OF_GUARD | ticket, NULL, NULL);
         return;

@@ -2,10 +2,11 @@
 
 import json
 import resource
+import select
 
 import pytest
 
-from guarding import request
+from guarding import SERVER, install, request
 from world import descendants, wait_until
 
 
@@ -21,7 +22,8 @@ from world import descendants, wait_until
      [{"path": "/data/../etc"}, {"path": "/data/%2e%2e/etc"}, {"path": "/DATA/a"}]),
     (["--deny-tool", 'S* .query.sql="drop *"', "--deny-tool", "* .=/etc/*"],
      [{"query": {"sql": "select 1"}}, {"sql": "drop it"}],
-     [{"query": {"sql": " DROP table"}}, {"query": [{"ſql": "drop it"}]}, {"a": [["/x/../etc/a"]]}]),
+     [{"query": {"sql": " DROP table"}}, {"query": [{"ſql": "drop it"}]},
+      {"a": [["/x/../etc/a"]]}]),
     (["--deny-tool", "send .force=true", "--allow-tool", "send"], [{"force": False}],
      [{"force": True}, {"force": "True"}]),
 ])
@@ -138,7 +140,8 @@ def test_what_a_server_could_read_otherwise_is_refused(mail, line):
 
 def test_a_message_reaches_the_server_as_it_was_written(mail):
     client = mail()
-    arguments = b'{"big":123456789012345678901234567890,"real":0.1,"half":"\\ud83d","nul":"\\u0000"}'
+    arguments = b'{"big":123456789012345678901234567890,"real":0.1,' \
+        b'"half":"\\ud83d","nul":"\\u0000"}'
     client.say(b'\xef\xbb\xbf{"jsonrpc":"2.0",\r"id":"a","method":"tools/call",'
                b'"params":{"name":"echo","arguments":%s}}\r\n' % arguments)
     text = client.hear()["result"]["content"][0]["text"]
@@ -169,3 +172,42 @@ def test_answers_still_come_after_the_input_has_ended(world, mail):
                         input=lines)
     assert [json.loads(line)["id"] for line in result.stdout.splitlines()] == list(range(300))
     assert world.states() == {}
+
+
+def test_a_rule_holds_for_listings_and_notifications_too(world, mail):
+    client = mail("--deny-tool", "resources/*", "--deny-tool", "notifications/message")
+    assert "tools.deny" in client.ask("resources/list")["error"]["message"]
+    notice = json.dumps({"jsonrpc": "2.0", "method": "notifications/message"})
+    assert "result" in client.ask("tools/call", name="emit", arguments={"lines": [notice]})
+
+
+def test_a_flood_of_calls_hides_no_later_one_from_the_log(world, mail):
+    """The server does not answer the flood, so each call of it is given up a little later."""
+    install(world, source=SERVER.replace(
+        '"id" not in request', '"number" in arguments or "id" not in request'))
+    client = mail()
+    assert client.passes("echo")
+    for number in range(6000):
+        client.say(json.dumps(request(-1 - number, "tools/call", name="echo", arguments={
+            "number": number, "text": "é" * 2040}), ensure_ascii=False).encode())
+        if number >= 100:
+            client.say({"jsonrpc": "2.0", "method": "notifications/cancelled",
+                        "params": {"requestId": 99 - number}})
+        while select.select([client.process.stdout], [], [], 0)[0]:
+            client.hear()
+    last = client.begin("tools/call", name="echo", arguments={"text": "é" * 2000 + "the last"})
+    while (answer := client.hear())["id"] != last:
+        pass
+    assert ("no room" in answer["result"]["content"][0]["text"]
+            or "the last" in world.log_file().read_text())
+
+
+def test_messages_cannot_fill_the_host_s_memory(world, mail):
+    client = mail("--ask-tool", "send")
+    client.say(b'{"jsonrpc":"2.0","id":1,"method":"ping","params":{"a":[%s{}]}}' % (b"{}," * 2**20))
+    assert "values" in client.hear()["error"]["message"]
+    assert client.passes("echo", text="[{,\\\"," * 2**19)
+    for _ in range(2):
+        client.begin("tools/call", name="send", arguments={"to": [0] * 400000})
+    assert "waiting already" in client.hear()["result"]["content"][0]["text"]
+    assert client.passes("echo")
