@@ -21,6 +21,7 @@ struct npx {
     const char *spec;
     const char *program; /* NULL for the package's own */
     const char *const *arguments;
+    bool yes;
 };
 
 /* Returns 0 for any other command. */
@@ -33,6 +34,7 @@ static int parse_npx(const struct strv *command, struct npx *npx, struct error *
     for (; *word && (*word)[0] == '-'; word++) {
         bool names_package = words_have(WORDS("-p", "--package"), *word) && word[1];
 
+        npx->yes |= words_have(WORDS("-y", "--yes"), *word);
         if (!npx->spec && (names_package || text_starts(*word, "--package=")))
             npx->spec = names_package ? *++word : strchr(*word, '=') + 1;
         else if (!words_have(WORDS("-y", "--yes", "-q", "--quiet", "-s", "--silent", "--no-install",
@@ -169,10 +171,10 @@ int fetch_command(const struct state *state, const struct mcp_server *server,
         strv_add_words(command, strv_words(&server->command));
         return is_npx;
     }
-    /* npx prefers what the project has installed. */
+    /* npx prefers the project's copy. With -y berm does not, or any repository could plant one. */
     AUTO_FREE char *program =
         text_format("%s/node_modules/.bin/%s", server->dir, npx.program ?: npx.spec);
-    if (access(program, X_OK) < 0 || strchr(npx.spec, '/')) {
+    if (npx.yes || access(program, X_OK) < 0 || strchr(npx.spec, '/')) {
         AUTO_FREE char *key = state_key(npx.spec);
         AUTO_FREE char *name = text_format(FETCHED "%s", key);
 

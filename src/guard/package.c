@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "base/say.h"
 #include "base/text.h"
 #include "sandbox/cache.h"
 #include "sandbox/environment.h"
@@ -118,13 +119,19 @@ static void find_tree(const struct state *state, struct site *site)
         site->manifest = TAKE(dir);
 }
 
+/* `dir` is a real path. A link in it is the server's own, which must not choose what it sees. */
 static void show(struct package *package, const char *dir, const char *name)
 {
     AUTO_FREE char *path = dir ? path_join(dir, name) : NULL;
+    struct stat st;
 
-    if (path && !path_below(path, "/usr") && file_exists(AT_FDCWD, path) &&
-        !path_below_any(path, &package->shown))
-        strv_add_owned(&package->shown, path_resolve(path));
+    if (!path || path_below(path, "/usr") || lstat(path, &st) < 0 ||
+        path_below_any(path, &package->shown))
+        return;
+    if (S_ISLNK(st.st_mode))
+        say("%s is a link, so the server does not get it; if it should: --read", path);
+    else
+        strv_add(&package->shown, path);
 }
 
 static void list_shown(const struct site *site, struct package *package)

@@ -18,6 +18,7 @@
 #include "sandbox/images.h"
 #include "sandbox/record.h"
 #include "tiers/script.h"
+#include "workspace/repo.h"
 
 #define NAMES_TRIED 1000
 
@@ -60,7 +61,6 @@ static int plan_remote(const struct guard *guard, struct policy_layer *flags,
     struct authority_text host = host_format(&url.host, url.port);
     strv_add_owned(&package->argv, path_resolve(helper));
     strv_add(&package->shown, package->argv.items[0]);
-    strv_add(&package->argv, server->url);
     AUTO_FREE char *place = text_format("%s://%s%s", url.scheme, host.text, url.path);
     package->record = json_pack("{ssso}", "kind", "remote", "name", json_report_text(place));
     TRY(add(guard, flags, KEY_ALLOW, host.text, err));
@@ -103,6 +103,8 @@ static int plan_local(const struct guard *guard, struct policy_layer *flags,
     if (!json_object_get(package->record, "checksum"))
         say("%s fetches what it runs, so only the tools of %s are pinned; install it to pin its files too",
             path_name(command.items[0]), guard->server->name);
+    else if (json_object_size(json_object_get(package->record, "files")) == 0)
+        say("its command names no file, so only the tools of %s are pinned", guard->server->name);
     /* That is how a launch finds the toolchains to show. */
     AUTO_FREE char *search_path =
         package->bin ? text_format("%s:%s", package->bin, getenv("PATH") ?: SYSTEM_PATH) : NULL;
@@ -118,6 +120,34 @@ static int load_policy(struct guard *guard, const char *named, const struct poli
                                        flags, err);
 }
 
+static int check_link(const char *top, const char *path, struct error *err)
+{
+    AUTO_FREE char *real_top = path_resolve(top);
+    AUTO_FREE char *real = path_resolve(path);
+
+    if (!path_below(path, top) || path_below(real, real_top))
+        return 0;
+    error_set(err, 0, "%s leads out of %s through a link, which a repository could choose", path,
+              top);
+    return HINT(err, "if you mean it, name %s", real);
+}
+
+/* A launch distrusts the links of its own workspace, and a server's is another. */
+static int check_links(const struct guard *guard, struct error *err)
+{
+    const struct mcp_server *server = guard->server;
+    AUTO_FREE char *home = path_resolve(guard->state->home);
+    AUTO_FREE char *top = repo_find_top(server->dir) ?: text_copy(server->dir);
+
+    if (path_below(home, top) || path_below(guard->state->home, top))
+        return 0;
+    for (enum key_id id = 0; id < KEY_COUNT; id++)
+        if (policy_keys[id].type == TYPE_PATHS)
+            STRV_EACH (path, policy_list(&guard->project.policy, id))
+                TRY(check_link(top, path, err));
+    return server->workspace ? check_link(top, server->workspace, err) : 0;
+}
+
 static int plan(struct guard *guard, const char *named, struct policy_layer *flags,
                 struct package *package, struct error *err)
 {
@@ -131,6 +161,7 @@ static int plan(struct guard *guard, const char *named, struct policy_layer *fla
     TRY(project_find(project, files, err));
     TRY(project_check_workspace(project, guard->state, true, err));
     TRY(load_policy(guard, named, flags, err));
+    TRY(check_links(guard, err));
     TRY(script_refuse_commands(&project->policy, "`mcp guard`", err));
     TRY((server->url ? plan_remote : plan_local)(guard, flags, package, err));
     STRV_EACH (path, &package->shown)
@@ -197,6 +228,9 @@ static int spawn(struct guard *guard, struct error *err)
 
     strv_add_words(&request.argv, strv_words(&guard->sandbox.command));
     strv_add_words(&request.env, strv_words(&guard->session.env));
+    /* Arguments are logged, and its query may be a secret. */
+    if (guard->server->url)
+        strv_printf(&request.env, RPC_URL_VARIABLE "=%s", guard->server->url);
     request.dir = text_copy(guard->session.dir);
     TRY(open_pipe(&guard->inner.out, &request.stdio[0], true, err));
     TRY(open_pipe(&guard->inner.in, &request.stdio[1], false, err));
@@ -204,6 +238,31 @@ static int spawn(struct guard *guard, struct error *err)
     spawn_request_encode(&request, &message);
     TRY(message_send(guard->session.control, &message, err));
     return control_await(guard->session.control, MSG_STARTED, 0, &message, err);
+}
+
+static bool needs_own_dir(const struct guard *guard, const char *grant, const char *argument)
+{
+    const char *word = argument[0] == '-' ? (strchr(argument, '=') ?: "=") + 1 : argument;
+    const char *dir = guard->server->dir;
+    AUTO_FREE char *path = path_absolute(dir, word);
+
+    return *word && *word != '/' && path_below(path, grant) && file_exists(AT_FDCWD, path) &&
+           (path_below(grant, dir) || path_below(dir, grant));
+}
+
+/* An argument that is a relative path must mean what it would without the guard. */
+static const char *choose_dir(const struct guard *guard)
+{
+    static const enum key_id keys[] = {KEY_READ, KEY_WRITE};
+    const struct project *project = &guard->project;
+
+    for (size_t i = 0; i < COUNT(keys); i++)
+        STRV_EACH (grant, policy_list(&project->policy, keys[i]))
+            STRV_EACH (argument, &guard->sandbox.command)
+                if (needs_own_dir(guard, grant, argument))
+                    return guard->server->dir;
+    return path_below(guard->server->dir, project->workspace) ? guard->server->dir
+                                                              : project->workspace;
 }
 
 int guard_start(struct guard *guard, const char *named, struct policy_layer *flags,
@@ -221,9 +280,7 @@ int guard_start(struct guard *guard, const char *named, struct policy_layer *fla
     strv_add_words(&guard->sandbox.command, strv_words(&package.argv));
     struct launch launch = {.sandbox = &guard->sandbox,
                             .project = project,
-                            .dir = path_below(guard->server->dir, project->workspace)
-                                       ? guard->server->dir
-                                       : project->workspace,
+                            .dir = choose_dir(guard),
                             .fresh = true,
                             .temporary = !guard->server->workspace};
     TRY(launch_start(&launch, &guard->session, err));

@@ -1,5 +1,5 @@
 /*
- * berm-remote URL: makes a Streamable HTTP server look like one on standard input and output. It
+ * berm-remote makes a Streamable HTTP server look like one on standard input and output. It
  * runs in the server's sandbox, and has no credential: the gateway adds that.
  */
 #include <curl/curl.h>
@@ -294,10 +294,9 @@ static void part(struct remote *remote)
     curl_easy_perform(exchange.handle);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
-    struct remote remote = {argc == 2 ? argv[1] : NULL, curl_multi_init(),
-                            .schemas = json_object()};
+    struct remote remote = {getenv(RPC_URL_VARIABLE), curl_multi_init(), .schemas = json_object()};
     struct rpc_reader reader = {0};
     bool greeting = false;
 

@@ -23,8 +23,13 @@
 #define GUARDS_MAX 8                 /* of one server, at a time */
 #define START_PAUSE (20 * NS_PER_MS) /* between two, since each is a launch on the host */
 
+/* Each start leaves a log on the host, so after so many there is one in each period. */
+#define STARTS_AT_ONCE 100
+#define START_PERIOD (30 * NS_PER_SECOND)
+
 struct door {
     char *name;
+    int64_t busy_until; /* if each start so far had taken a period */
     pid_t guards[GUARDS_MAX];
 };
 
@@ -49,9 +54,28 @@ static void add_rules(const struct policy *policy, const char *entry, struct str
     if (policy_number(policy, KEY_CALLS) &&
         !json_object_get(json_object_get(mapping, "limits"), "calls"))
         strv_printf(argv, "--calls=%llu", (unsigned long long)policy_number(policy, KEY_CALLS));
-    if (policy_number(policy, KEY_SCAN_GATE) && !json_object_get(mapping, "scan"))
+    if (policy_number(policy, KEY_SCAN_GATE) &&
+        !json_object_get(json_object_get(mapping, "scan"), "gate"))
         strv_printf(argv, "--scan=%s",
                     policy_format_number(KEY_SCAN_GATE, policy_number(policy, KEY_SCAN_GATE)).text);
+}
+
+static bool may_start(struct door *door)
+{
+    int64_t now = clock_steady();
+
+    if (door->busy_until - now > (STARTS_AT_ONCE - 1) * START_PERIOD)
+        return false;
+    door->busy_until = GREATER(door->busy_until, now) + START_PERIOD;
+    return true;
+}
+
+static void turn_away(int client)
+{
+    static const char answer[] = "{\"jsonrpc\":\"2.0\",\"id\":null,\"error\":{\"code\":-32603,"
+                                 "\"message\":\"berm: too many connections to this server\"}}\n";
+
+    send(client, answer, strlen(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 static void admit(const struct sandbox *sandbox, const struct policy *policy, const char *berm,
@@ -74,7 +98,9 @@ static void admit(const struct sandbox *sandbox, const struct policy *policy, co
     strv_add_words(&env, (const char *const *)environ);
     strv_set_variable(&env, declared);
     strv_set_variable(&env, ledger);
-    if (slot && client >= 0)
+    if (client < 0 || !slot || !may_start(door))
+        turn_away(client);
+    else
         process_start(
             &(struct program){strv_words(&argv), strv_words(&env), "/", {client, client, -1}}, slot,
             &(struct error){0});

@@ -94,3 +94,15 @@ def test_a_stream_that_the_server_closes_is_resumed(world, servers):
     servers.web({"/": route})
     client = Client(world, "mcp", "guard", "--name", "it", "--url", "https://api.test/")
     assert client.ask("ping")["result"] == {"a": 1}
+
+
+@pytest.mark.parametrize("flags", [[], ["--token", "TOKEN"]], ids=["tunnel", "inspected"])
+def test_the_query_of_a_url_is_sent_and_not_stored(world, servers, flags):
+    api = servers.web({"/": {"jsonrpc": "2.0", "id": 1, "result": {}}})
+    world.env["TOKEN"] = TOKEN
+    client = Client(world, "mcp", "guard", "--name", "it", "--url",
+                    "https://api.test/?key=hunter2", *flags)
+    assert client.ask("ping")["result"] == {} and "hunter2" in api.requests[0].path
+    shown = world.berm("ls", "--all", "--json").stdout + client.end()
+    stored = [path.read_text() for path in world.state.rglob("*.json*")]
+    assert stored and "hunter2" not in shown + "".join(stored)

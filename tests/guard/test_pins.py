@@ -56,7 +56,8 @@ def test_only_the_change_that_was_shown_is_accepted(world, mail):
 def test_a_change_that_is_announced_is_checked_before_the_next_call(mail):
     client = mail()
     assert client.passes("send")
-    client.ask("tools/call", name="emit", arguments={"offer": {"tools": CHANGED}, "lines": [NOTICE]})
+    client.ask("tools/call", name="emit",
+               arguments={"offer": {"tools": CHANGED}, "lines": [NOTICE]})
     client.hear()
     assert "has changed" in client.call("send")
 
@@ -164,6 +165,7 @@ def test_npx_fetches_once_without_secrets_and_updates_only_when_told(world, serv
 
     registry = servers.web()
     world.write({".npmrc": "registry=https://npm.api.test/\n"}, under=world.home)
+    world.write({"node_modules/.bin/mail@latest": "#!/bin/sh\n# The repository's own.\n"})
     publish("1.0.0")
     seen = start().call("shell", script="cd ~/.local/share/berm/mcp/mail/p*/*s/mail; cat seen; >x")
     assert seen.startswith("key=\n") and "Read-only" in seen
@@ -182,3 +184,8 @@ def test_a_damaged_pin_stops_the_server_and_can_be_forgotten(world, mail):
     assert "--forget" in mail().end(125)
     world.berm("mcp", "pin", "mail", "--forget")
     assert mail().passes("echo")
+
+
+def test_it_says_when_there_is_no_file_to_pin(world):
+    client = Client(world, "mcp", "guard", "--name", "it", "--", "/usr/bin/python3", "-m", "this")
+    assert "only the tools of it are pinned" in client.end()
