@@ -95,9 +95,18 @@ static void grant_paths(struct wrapping *wrapping, struct strv *argv)
                         word);
             continue;
         }
+        AUTO_FREE char *real = path_resolve(path);
+        if (wrapping->config->file->in_project && !path_below(real, wrapping->workspace)) {
+            strv_printf(&wrapping->notes,
+                        "%s is not shown, since it is outside the workspace: --read", word);
+            continue;
+        }
         strv_add(&granted, word);
         strv_add_words(argv, WORDS("--read", word));
-        strv_printf(&wrapping->notes, "it can read %s; to change that too: --write", word);
+        strv_printf(
+            &wrapping->notes,
+            "it can read %s, with any secrets there; to change it: --workspace for a branch, or --write",
+            word);
     }
     if (text_equal(package.ecosystem, "docker"))
         strv_add(&wrapping->notes,
@@ -105,6 +114,17 @@ static void grant_paths(struct wrapping *wrapping, struct strv *argv)
     else if (spec && !text_equal(path_name(wrapping->server->command), "npx"))
         strv_printf(&wrapping->notes, "it fetches itself, and needs its registry: --allow @%s",
                     text_equal(package.ecosystem, "golang") ? "go" : package.ecosystem);
+}
+
+/* The client gives an entry's variables to the guard, which runs on the host. */
+static bool steers_guard(const struct wrapping *wrapping, const char *name)
+{
+    for (const char *const *start = WORDS("LD_", "BERM_", "XDG_", "OPENSSL_", "GCONV_"); *start;
+         start++)
+        if (text_starts(name, *start))
+            return true;
+    return text_equal(name, "HOME") ||
+           (text_equal(name, "PATH") && wrapping->config->file->in_project);
 }
 
 static const char *wrap_local(struct wrapping *wrapping, struct strv *argv)
@@ -224,16 +244,65 @@ static const char *wrap_remote(struct wrapping *wrapping, struct strv *argv)
     return NULL;
 }
 
+/* Clients strip these, and the guard would then miss the user's policy and pins. */
+static void keep_places(struct wrapping *wrapping)
+{
+    static const char *const usual[][2] = {{"BERM_HOME", ".local/state/berm"},
+                                           {"XDG_CONFIG_HOME", ".config"},
+                                           {"XDG_STATE_HOME", ".local/state"},
+                                           {"XDG_DATA_HOME", ".local/share"}};
+
+    for (size_t i = 0; i < COUNT(usual); i++) {
+        const char *name = usual[i][0];
+        const char *value = getenv(name);
+
+        if (!value || *value != '/' || text_equal(path_below(value, wrapping->home), usual[i][1]))
+            continue;
+        if (wrapping->config->file->in_project) {
+            strv_printf(&wrapping->notes, "the guard needs your %s, which a client may not pass on",
+                        name);
+            continue;
+        }
+        json_t *env = copy_or(wrapping, env_key(wrapping), json_object);
+        json_object_set_new(env, name, json_report_text(value));
+        change(wrapping, env_key(wrapping), env);
+        json_array_append_new(json_object_get(wrapping->memo, "added"), json_string(name));
+    }
+}
+
+static void drop_places(struct wrapping *wrapping, const json_t *old)
+{
+    const json_t *added = json_object_get(wrapping->memo, "added");
+    AUTO_JSON *env = copy_or(wrapping, env_key(wrapping), json_object);
+
+    if (json_array_size(added) == 0)
+        return;
+    for (size_t i = 0; i < json_array_size(added); i++)
+        json_object_del(env, json_string_value(json_array_get(added, i)) ?: "");
+    if (json_object_size(env) || json_is_object(json_object_get(old, env_key(wrapping))))
+        json_object_set(wrapping->entry, env_key(wrapping), env);
+    else
+        json_object_del(wrapping->entry, env_key(wrapping));
+}
+
 const char *wrap_entry(struct wrapping *wrapping)
 {
     AUTO_STRV argv = {0};
 
-    wrapping->memo = json_pack("{s{}s{}}", "old", "moved");
+    wrapping->memo = json_pack("{s{}s{}s[]}", "old", "moved", "added");
+    STRV_EACH (entry, &wrapping->server->env) {
+        AUTO_FREE char *name = text_slice(entry, strcspn(entry, "="));
+
+        if (steers_guard(wrapping, name))
+            return "one of its variables would steer berm itself; wrap it by hand, with --env NAME=VALUE";
+    }
     strv_add_words(&argv, WORDS(wrapping->berm, "mcp", "guard", "--name", wrapping->name));
     const char *reason = (wrapping->server->command ? wrap_local : wrap_remote)(wrapping, &argv);
-    if (!reason)
-        set_command(wrapping, &argv);
-    return reason;
+    if (reason)
+        return reason;
+    set_command(wrapping, &argv);
+    keep_places(wrapping);
+    return NULL;
 }
 
 /* The URL and the headers' values come from the entry as it is now, with any later edits. */
@@ -269,6 +338,7 @@ const char *unwrap_entry(struct wrapping *wrapping)
     AUTO_JSON *old = json_deep_copy(json_object_get(wrapping->memo, "old"));
     AUTO_STRV argv = {0};
 
+    drop_places(wrapping, old);
     if (!server->command) {
         if (!server->url || !(json_object_get(old, "url") || json_object_get(old, "httpUrl")))
             return "there is no record here of what it was before";

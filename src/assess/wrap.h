@@ -10,7 +10,9 @@ struct wrapping {
     const char *home, *workspace;
 
     json_t *entry; /* a copy of the server's, which is changed */
-    json_t *memo;  /* for unwrap_entry: {old: {KEY: VALUE or null}, moved: {VARIABLE: HEADER}} */
+    /* For unwrap_entry: {old: {KEY: VALUE or null}, moved: {VARIABLE: HEADER}, added: [VARIABLE]}
+     */
+    json_t *memo;
     struct strv notes; /* what it may still need */
 };
 

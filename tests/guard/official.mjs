@@ -8,8 +8,10 @@ const [main, stdio] = modern ? ["client", "client/stdio"] : ["sdk/client/index.j
 const { Client } = require(`@modelcontextprotocol/${main}`);
 const { StdioClientTransport } = require(`@modelcontextprotocol/${stdio}`);
 
+// With ENTRY_ENV, the server gets only that and the few variables that the client always gives.
+const env = process.env.ENTRY_ENV ? JSON.parse(process.env.ENTRY_ENV) : process.env;
 const client = new Client({ name: "test", version: "1" }, modern ? { versionNegotiation: { mode: { pin: revision } } } : {});
-await client.connect(new StdioClientTransport({ command, args, env: process.env }));
+await client.connect(new StdioClientTransport({ command, args, env }));
 const tools = (await client.listTools()).tools.map((tool) => tool.name);
 const results = [];
 for (const [name, values] of JSON.parse(calls)) results.push(await client.callTool({ name, arguments: values }));
