@@ -181,6 +181,7 @@ def test_a_rule_holds_for_listings_and_notifications_too(world, mail):
     assert "result" in client.ask("tools/call", name="emit", arguments={"lines": [notice]})
 
 
+@pytest.mark.slow
 def test_a_flood_of_calls_hides_no_later_one_from_the_log(world, mail):
     """The server does not answer the flood, so each call of it is given up a little later."""
     install(world, source=SERVER.replace(

@@ -36,6 +36,7 @@ def test_a_relative_path_means_what_it_did(world, path, name):
     assert read == world.read(f"{path}/{name}") and "read-only" in written
 
 
+@pytest.mark.slow
 def test_a_client_may_start_it_anywhere(world):
     world.write({"My notes/a": "noted"}, under=world.home)
     assert wrap_and_use(
