@@ -11,6 +11,7 @@
 #define OVERFLOW_PERIOD (300 * NS_PER_SECOND)
 #define WINDOW_EVENTS_MAX 16384
 #define PENDING_MAX (8 * MIB)
+#define EVENT_MAX (64 * KIB)
 
 #define RESERVE MIB
 #define RESERVE_PER_SUBJECT 8
@@ -82,6 +83,17 @@ static bool take_room(struct recorder *recorder, size_t kind, const char *fields
 
     refill(&recorder->rooms[kind], size);
     return take(&recorder->rooms[kind].used, size, fields);
+}
+
+bool recorder_has_room(struct recorder *recorder, const char *name)
+{
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        if (!text_equal(kinds[i].event, name))
+            continue;
+        refill(&recorder->rooms[2 * i], kinds[i].room);
+        return recorder->rooms[2 * i].used + EVENT_MAX <= kinds[i].room;
+    }
+    return true;
 }
 
 /* Cuts a text, or a list of them, down to what is `left`. Returns whether it had to. */

@@ -37,6 +37,9 @@ struct recorder {
 
 void recorder_note(struct recorder *recorder, json_t *event);
 
+/* Whether one more allowed event of that name would be written whole, however long it is. */
+bool recorder_has_room(struct recorder *recorder, const char *name);
+
 /*
  * For what comes so often that making its event is most of the cost. The first gives the event that
  * was noted last a key, which must imply all of its fields. The second counts one more of it, and
