@@ -1,6 +1,5 @@
 """The makers' own programs, against a scripted model."""
 
-import base64
 import json
 import re
 import urllib.parse
@@ -105,19 +104,24 @@ def test_a_guarded_server_of_the_user_s_runs_outside(world, servers, agent, file
     assert "get-sum" in world.json("mcp", "pin", "mail")["tools"]
 
 
-def test_a_log_in_s_link_and_callback_work_and_its_token_lasts(world, servers, terminal):
-    claims = base64.urlsafe_b64encode(b'{"email": "user@example.test"}').decode().rstrip("=")
-    issuer = servers.web({"/oauth/token": {"id_token": f"e30.{claims}.c2ln", "access_token": "a",
-                                           "refresh_token": "r"}}, names=["auth.test"])
+def test_a_log_in_s_callback_arrives_and_its_token_lasts(world, servers, terminal):
+    """The browser's answer is a refusal, since Codex would take a code to its maker's own host."""
     world.env.update(PATH=f"{PROGRAMS}:{world.env['PATH']}", OPENAI_BASE_URL="https://model.test")
     screen = terminal()
-    screen.type("PATH=${PATH#*:} $BERM run --allow auth.test -- codex login "
-                "--experimental_issuer https://auth.test", "state=")
+    screen.type("PATH=${PATH#*:} $BERM run -- codex login", "state=")
     assert "token of a log-in is inside the sandbox" in screen.text()
-    print(screen.text())
     link = urllib.parse.parse_qs(re.search(r"authorize\?(\S+)", screen.text())[1])
-    world.execute(["curl", "-sSL", f"{link['redirect_uri'][0]}?code=c&state={link['state'][0]}"])
-    screen.wait("Successfully logged in")
+    world.execute(["curl", "-s", f"{link['redirect_uri'][0]}?error=access_denied&"
+                   f"error_description=not-today&state={link['state'][0]}"])
+    screen.wait("not-today")
     screen.prompt()
-    assert b"code=c" in issuer.requests[0].body
-    assert "using ChatGPT" in world.berm("run", "--", "codex", "login", "status").stderr
+    assert "in its home" not in world.berm("run", "--", "codex", "login", "--with-api-key",
+                                           input=KEY).stderr
+    assert "4711" in world.berm("run", "--", "codex", "login", "status").stderr
+
+
+@pytest.mark.parametrize("flags, works", [([], False), (["--nesting"], True)])
+def test_codex_s_own_sandbox_works_with_nesting(world, servers, project, flags, works):
+    model = Model(world, servers, "codex", WORK[1:2] + ["echo $((6 * 7))"])
+    world.berm("run", *flags, "--", *model.command, "--sandbox", "workspace-write")
+    assert ("\\n42" in str(model.results)) == works
