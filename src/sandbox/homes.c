@@ -20,6 +20,7 @@ static const char *const history[] = {
     ".*/log", ".*/logs", ".*/statsig", ".*/cache", ".*/tmp", ".*/backups", ".*/shell-snapshots",
     ".*/file-history", ".cache", ".npm", "**/node_modules", "**/site-packages",
     "**/site-packages/*", "**/.git/objects",
+    ".codex/tui-thread-*", ".gemini/state.json*", ".codex/version.json", ".codex/models_cache.json",
     /* The tokens of a log-in, which no diff is to print. */
     ".claude/.credentials.json", ".codex/auth.json", ".gemini/*cred*.json",
 };

@@ -125,3 +125,28 @@ def test_codex_s_own_sandbox_works_with_nesting(world, servers, project, flags, 
     model = Model(world, servers, "codex", WORK[1:2] + ["echo $((6 * 7))"])
     world.berm("run", *flags, "--", *model.command, "--sandbox", "workspace-write")
     assert ("\\n42" in str(model.results)) == works
+
+
+def test_an_agent_that_is_installed_in_the_home_is_found_and_is_no_change_to_it(world, servers):
+    model = Model(world, servers, "claude", ["echo ran"])
+    world.host(f"""mkdir -p ~/.local/bin ~/.local/share/claude/versions; cd ~/.local
+               cp {PROGRAMS}/claude share/claude/versions/2
+               ln -s ~/.local/share/claude/versions/2 bin/claude""")
+    for _ in range(2):
+        result = world.berm("run", "--", *model.command,
+                            env={"PATH": f"{world.home}/.local/bin:/usr/bin:/bin"})
+        assert DONE in result.stdout and len(result.stderr.splitlines()) == 1, result.stderr
+    assert world.states() == {}
+
+
+def test_codex_s_full_screen_interface_leaves_no_daemon_in_its_home(world, servers, project,
+                                                                    terminal):
+    model = Model(world, servers, "codex", [])
+    world.write({".codex/config.toml": f'[projects."{world.project}"]\ntrust_level = "trusted"'},
+                under=world.home)
+    screen = terminal()
+    screen.type("PATH=${PATH#*:} $BERM run -- codex 'Do the work.'", DONE)
+    screen.press("C-d")
+    screen.prompt()
+    assert KEY in str(model.calls()[0].headers)
+    assert not world.events(kind="home") and not world.events(kind="approval")
