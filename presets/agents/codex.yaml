@@ -21,7 +21,7 @@ settings:
     servers: mcp_servers
     set: >-
       {"sandbox_mode": "danger-full-access", "check_for_update_on_startup": false,
-       "cli_auth_credentials_store": "file", "analytics": {"enabled": false}, "tui": {"show_tooltips": false},
+       "cli_auth_credentials_store": "file", "analytics": {"enabled": false},
        "features": {"plugins": false, "apps": false, "daemon_auto_start": false,
                     "daemon_updates": false, "in_app_updates": false}}
   - {file: .codex/config.toml, with: address, set: '{"openai_base_url": "$ADDRESS"}'}

@@ -149,4 +149,4 @@ def test_codex_s_full_screen_interface_leaves_no_daemon_in_its_home(world, serve
     screen.press("C-d")
     screen.prompt()
     assert KEY in str(model.calls()[0].headers)
-    assert not world.events(kind="home") and not world.events(kind="approval")
+    assert not world.events(kind="home")

@@ -142,11 +142,11 @@ def test_the_value_is_masked_however_it_comes_back(world, servers, version):
                  *(basic(f"{user}:{SECRET}") for user in ("a", "ab", "abc"))]
     web = servers.web2({
         "/split": lambda h: h.stream(slowly(text)),
-        "/gzip": lambda h: h.stream(slowly(gzip.compress(text[:12], mtime=0) + gzip.compress(text[12:], mtime=0)),
+        "/gzip": lambda h: h.stream(slowly(gzip.compress(text[:12]) + gzip.compress(text[12:])),
                                     Content_Encoding="gzip"),
         "/deflate": lambda h: h.answer(zlib.compress(text), Content_Encoding="deflate"),
         "/spelt": " ".join(spellings), "/range": text,
-        "/large": lambda h: h.answer(gzip.compress(b"x" * 65530 + text * 99999, mtime=0),
+        "/large": lambda h: h.answer(gzip.compress(b"x" * 65530 + text * 99999),
                                      Content_Encoding="gzip")})
     lines = world.run(f"""for path in split gzip deflate range spelt; do
         curl -sS {version} --compressed -r 0-12 https://api.test/$path; echo; done
@@ -159,7 +159,8 @@ def test_the_value_is_masked_however_it_comes_back(world, servers, version):
 
 
 @pytest.mark.parametrize("coding, body", [
-    ("br", SECRET.encode()), ("gzip", SECRET.encode()), ("gzip, gzip", gzip.compress(b"x", mtime=0)),
+    ("br", SECRET.encode()), ("gzip", SECRET.encode()),
+    ("gzip, gzip", gzip.compress(b"x", mtime=0)),
     ("gzip", gzip.compress(SECRET.encode(), 0, mtime=0)[:-12])])
 def test_masking_fails_closed(world, servers, coding, body):
     servers.web({"/": lambda h: h.answer(body, Content_Encoding=coding)})
