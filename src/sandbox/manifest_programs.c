@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "sandbox/layout.h"
 #include "sandbox/manifest_entries.h"
+#include "sandbox/outfit.h"
 #include "sandbox/record.h"
 
 #define PROGRAMS_MAX 4096
@@ -105,8 +106,14 @@ int entries_of_programs(const struct sandbox *sandbox, const struct project *pro
 {
     AUTO(trees_free) struct trees trees = {0};
     AUTO_STRV started = {0};
+    AUTO_IMAGE image = {0};
     AUTO_FD root = dir_open("/");
 
+    if (sandbox->image)
+        TRY(outfit_read_image(sandbox, &image, err));
+    /* An image's programs are not the host's of the same name, and its digest pins them. */
+    if (sandbox->image && !image.hosted)
+        return 0;
     TRY(list_started(sandbox, &started, err));
     strv_sort(&started);
     find_trees(sandbox, &project->policy, session, &trees);

@@ -136,8 +136,9 @@ def test_failures_are_published_and_their_text_stays_text(world):
     assert done.commands == ["::error::The agent exited with 3.", "::error::The check failed."]
     assert all(os.path.getsize(path) for path in (done.patch, done.report, done.sarif))
     assert "    <h1>c" in done.summary
+    own = r"|#+ (berm|Changes|What the .*|The end .*)|\|.*|\*\*The .*"
     for line in re.split("[\r\n]", done.summary):
-        assert re.fullmatch(r"|    .*|#+ (berm|Changes|What the .*|The end .*)|\|.*|\*\*The .*", line)
+        assert line.startswith("    ") or re.fullmatch(own, line)
 
 
 def test_the_pull_requests_policy_loosens_nothing(world):
