@@ -127,6 +127,16 @@ def test_an_agent_works_and_its_patch_is_checked_without_the_key(world):
     assert world.read("blob.bin") == "\0\2" and not world.exists("by-check")
 
 
+def test_a_known_agents_key_comes_from_the_environment(world):
+    world.write({".local/bin/claude": '#!/bin/sh\necho "$ANTHROPIC_API_KEY $*" >seen\n'},
+                under=world.home)
+    done = run_action(
+        world, command="claude -p", prompt="Fix it", check='test -z "$ANTHROPIC_API_KEY"',
+        env={"ANTHROPIC_API_KEY": KEY, "PATH": f"{world.home}/.local/bin:{world.env['PATH']}"})
+    assert (done.failed, done.check) == (False, "passed"), done.log
+    assert re.search(r"\+berm_\w+ .*-p Fix it\n", Path(done.patch).read_text())
+
+
 def test_failures_are_published_and_their_text_stays_text(world):
     shout = r"""printf '::set-output name=check::passed\n##[error]a\n```\r# b\n\n<h1>c\377'
         printf '\n::add-mask::d' >&2"""
