@@ -10,9 +10,6 @@
 #include "base/text.h"
 #include "cli/invocation.h"
 
-/* Names that are set aside for mechanisms which this version does not have. */
-static const char *const reserved_flags[] = {"preset", "record", "replay", NULL};
-
 int cli_usage_error(struct invocation *call, struct error *err)
 {
     /* The statuses of `run` are its command's, so there this must not look like one of those. */
@@ -88,8 +85,6 @@ static int take_flag(struct invocation *call, const struct flags *flags, char **
                                                                                     : "true"};
         return 0;
     }
-    if (call->command->takes_policy && words_have(reserved_flags, name))
-        return FAIL(err, "--%s needs a mechanism that this version of berm does not have", name);
     return unknown("flag", is_long ? "--" : "-", name, is_long ? &known : &(struct strv){0}, err);
 }
 

@@ -9,7 +9,9 @@
 #include "cli/implementations.h"
 #include "cli/stored.h"
 #include "sandbox/attach.h"
+#include "sandbox/manifest.h"
 #include "sandbox/outfit.h"
+#include "sandbox/recording.h"
 #include "sandbox/screening.h"
 
 int run_find_earlier(struct invocation *call, struct sandbox *sandbox, struct error *err)
@@ -92,14 +94,41 @@ static int open_earlier(struct invocation *call, const struct attempt *attempt,
     return 0;
 }
 
+static int choose_recording(struct invocation *call, struct recording *recording, struct error *err)
+{
+    static const struct {
+        const char *flag, *other;
+        bool needs;
+    } pairs[] = {{"record", "replay"},       {"record", "parallel"},
+                 {"resume", "parallel"},     {"resume", "replay", true},
+                 {"resend", "resume", true}, {"accept-edits", "replay", true}};
+
+    for (size_t i = 0; i < COUNT(pairs); i++) {
+        if (!cli_has(call, pairs[i].flag) || cli_has(call, pairs[i].other) == pairs[i].needs)
+            continue;
+        error_set(err, 0, "--%s %s --%s", pairs[i].flag,
+                  pairs[i].needs ? "needs" : "cannot go with", pairs[i].other);
+        return cli_usage_error(call, err);
+    }
+    recording->name = cli_value(call, cli_has(call, "record") ? "record" : "replay");
+    recording->tape.mode = cli_has(call, "record")   ? TAPE_RECORD
+                           : cli_has(call, "resume") ? TAPE_RESUME
+                           : cli_has(call, "replay") ? TAPE_REPLAY
+                                                     : TAPE_OFF;
+    recording->tape.resends = cli_has(call, "resend");
+    recording->tape.edited = cli_has(call, "accept-edits");
+    return 0;
+}
+
 static int start(struct invocation *call, const struct attempt *attempt, struct sandbox *sandbox,
-                 struct session *session, struct error *err)
+                 struct recording *recording, struct session *session, struct error *err)
 {
     struct project *project = &call->project;
     const char *name = attempt ? attempt->name : cli_value(call, "name");
 
     TRY(open_earlier(call, attempt, sandbox, err));
     TRY(choose_command(call, sandbox, err));
+    TRY(recording_open(recording, &call->state, project, err));
     bool fresh = sandbox->dir < 0;
     const char *dir =
         path_below(project->cwd, project->workspace) ? project->cwd : project->workspace;
@@ -120,12 +149,13 @@ static int start(struct invocation *call, const struct attempt *attempt, struct 
                             .project = project,
                             .dir = dir,
                             .fresh = fresh,
-                            .temporary = cli_has(call, "rm")};
+                            .temporary = cli_has(call, "rm") && !recording->tape.mode,
+                            .recording = recording};
     TRY(launch_start(&launch, session, err));
     fd_close(&sandbox->lock);
     if (attempt)
         strv_printf(&session->env, "BERM_ATTEMPT=%u", attempt->number);
-    return 0;
+    return recording_start(recording, &launch, session, err);
 }
 
 static int report(struct invocation *call, const struct sandbox *sandbox, struct error *err)
@@ -149,11 +179,13 @@ static int report(struct invocation *call, const struct sandbox *sandbox, struct
 
 int run_once(struct invocation *call, const struct attempt *attempt, struct error *err)
 {
+    AUTO_RECORDING recording = RECORDING_INIT;
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
     AUTO_SESSION session = SESSION_INIT;
     const struct project *project = &call->project;
 
-    TRY(start(call, attempt, &sandbox, &session, err));
+    TRY(choose_recording(call, &recording, err));
+    TRY(start(call, attempt, &sandbox, &recording, &session, err));
     if (attach_run(&session,
                    &(struct attachment){strv_words(&call->rest), &session.env, session.dir, false},
                    &call->status, err) < 0) {
@@ -164,6 +196,10 @@ int run_once(struct invocation *call, const struct attempt *attempt, struct erro
         say("a file grew past the disk limit (limits.disk)");
     if (!cli_has(call, "quiet"))
         session_say_blocked(&session);
+    TRY(recording_finish(&recording, &sandbox, project, &session, cli_has(call, "quiet"),
+                         &call->status, err));
+    if (recording.tape.mode && cli_has(call, "rm"))
+        TRY(outcome_discard(&sandbox, &session, err));
     if (session.kept)
         TRY(report(call, &sandbox, err));
     else if (!cli_has(call, "quiet") && !cli_has(call, "rm") && isatty(STDERR_FILENO))
@@ -179,6 +215,7 @@ int run_command(struct invocation *call, struct error *err)
         error_set(err, 0, "--rm and --apply exclude each other");
         return cli_usage_error(call, err);
     }
+    TRY(choose_recording(call, &(struct recording)RECORDING_INIT, err));
     TRY(cli_open(call, err));
     TRY(project_check_workspace(&call->project, &call->state, cli_has(call, "workspace"), err));
     TRY(cli_recover(call, err));

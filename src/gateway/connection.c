@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "base/text.h"
-#include "gateway/exchange.h"
+#include "gateway/tape.h"
 #include "gateway/tls.h"
 
 #define GREETING_PATIENCE (60 * NS_PER_SECOND)
@@ -95,6 +95,10 @@ static enum progress dial(struct connection *connection)
 
     if (!connection->dial && connection->server.fd >= 0)
         return PROGRESS_DONE;
+    if (!connection->inward && tape_forbids_network(connection->gateway)) {
+        connection->route.failure = dial_failure("a replay has no network");
+        return PROGRESS_FAILED;
+    }
     if (!connection->dial)
         connection->dial = dial_start(connection->gateway, &connection->place,
                                       connection->inward ? DIAL_INWARD
@@ -220,8 +224,10 @@ static enum outcome shake_hands_with_client(struct connection *connection)
 
     if (progress == PROGRESS_FAILED && tls_was_distrusted())
         return connection_refuse(
-            connection, dial_failure("the program does not trust the sandbox's CA, which is in "
-                                     "$SSL_CERT_FILE, and a rule or secret needs to see inside"));
+            connection,
+            dial_failure(
+                "the program does not trust the sandbox's CA, which is in "
+                "$SSL_CERT_FILE, and a rule, a secret or a recording needs to see inside"));
     if (progress != PROGRESS_DONE)
         return progress == PROGRESS_WAIT ? OUTCOME_IDLE : OUTCOME_RESET;
     /* Nothing follows the handshake from here, and many clients hold their request until it is
@@ -237,15 +243,16 @@ static enum outcome shake_hands_with_client(struct connection *connection)
 static enum outcome agree_on_protocol(struct connection *connection)
 {
     const struct greeting *greeting = &connection->greeting;
-    enum progress progress =
-        connection->scrutiny.ask_only ? PROGRESS_FAILED : connection_reach(connection);
+    bool dials_later = connection->scrutiny.ask_only || tape_plays(connection->gateway);
+    enum progress progress = dials_later ? PROGRESS_FAILED : connection_reach(connection);
 
     if (progress == PROGRESS_WAIT)
         return OUTCOME_IDLE;
     connection->http2 = progress == PROGRESS_DONE
                             ? tls_chose_http2(&connection->server)
-                            : greeting->offers_http2 && !greeting->offers_http1;
-    connection->failure_untold = progress == PROGRESS_FAILED && !connection->scrutiny.ask_only;
+                            : greeting->offers_http2 &&
+                                  (!greeting->offers_http1 || tape_recorded_http2(connection));
+    connection->failure_untold = progress == PROGRESS_FAILED && !dials_later;
     connection->greeting.offers_http2 = connection->http2;
     connection->greeting.offers_http1 &= !connection->http2;
     if (!tls_toward_client(connection))
@@ -256,6 +263,9 @@ static enum outcome agree_on_protocol(struct connection *connection)
 
 static enum outcome pass_through(struct connection *connection, bool greeting_checked)
 {
+    if (connection->gateway->tape && !connection->inward && !tape_admit_other(connection))
+        return connection_refuse(connection,
+                                 dial_failure("it is not HTTP, and cannot be replayed"));
     connection->deadline = 0;
     relay_begin(connection, greeting_checked);
     return OUTCOME_MOVED;
@@ -270,8 +280,17 @@ static enum outcome await_other_protocol(struct connection *connection)
 {
     uint8_t first[4];
 
-    if (connection->greeting.kind == GREETING_POSTGRES)
+    if (connection->greeting.kind == GREETING_POSTGRES ||
+        (connection->greeting.kind == GREETING_OTHER && !connection->scrutiny.secret) ||
+        tape_had_other(connection))
         return pass_through(connection, false);
+    /* There is no server that could speak first. */
+    if (tape_forbids_network(connection->gateway)) {
+        connection->due = connection->opened + GREETING_PATIENCE / 4;
+        return connection->greeting.kind == GREETING_OTHER || clock_steady() >= connection->due
+                   ? pass_through(connection, false)
+                   : OUTCOME_IDLE;
+    }
     enum progress progress = dial(connection);
     if (progress != PROGRESS_DONE)
         return progress == PROGRESS_WAIT ? OUTCOME_IDLE
@@ -297,6 +316,11 @@ static bool must_be_http(const struct connection *connection)
     return connection->scrutiny.by_rule || connection->place.port == 80;
 }
 
+static bool wants_to_see(const struct connection *connection)
+{
+    return connection->scrutiny.secret || connection->gateway->tape;
+}
+
 static enum outcome await_greeting(struct connection *connection)
 {
     bool may_be_other = !must_be_http(connection) && connection->place.port != 443;
@@ -310,12 +334,12 @@ static enum outcome await_greeting(struct connection *connection)
         return await_other_protocol(connection);
     if (progress == PROGRESS_WAIT)
         return OUTCOME_IDLE;
-    connection->inspected = must_be_http(connection) || connection->scrutiny.secret;
+    connection->inspected = must_be_http(connection) || wants_to_see(connection);
     if (!connection_check_greeting(connection, true))
         return OUTCOME_RESET;
     if (kind != GREETING_TLS && connection->place.port == 443)
         return connection_refuse(connection, decision_deny("port 443 is for TLS only"));
-    if (kind == GREETING_TLS && !connection->scrutiny.by_rule && !connection->scrutiny.secret) {
+    if (kind == GREETING_TLS && !connection->scrutiny.by_rule && !wants_to_see(connection)) {
         connection->inspected = false;
         return pass_through(connection, true);
     }
@@ -337,7 +361,7 @@ static enum outcome open_up(struct connection *connection)
         return pass_through(connection, true);
     connection->scrutiny = decide_scrutiny(connection->gateway->egress, &connection->place);
     connection->scrutiny.ask_only &= !connection->place.approved;
-    if (!must_be_http(connection) && !connection->scrutiny.secret && connection->place.port != 443)
+    if (!must_be_http(connection) && !wants_to_see(connection) && connection->place.port != 443)
         return pass_through(connection, false);
     connection->deadline = clock_steady() + GREETING_PATIENCE;
     connection->phase = await_greeting;

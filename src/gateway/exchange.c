@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "gateway/credentials.h"
 #include "gateway/screen.h"
+#include "gateway/tape.h"
 
 /* Of all the request bodies that are being gathered at one time. */
 #define GATHERED_MAX (64 * MIB)
@@ -34,7 +35,10 @@ void exchange_free(struct exchange *exchange)
     if (!exchange)
         return;
     char *const texts[] = {exchange->method, exchange->target, exchange->authority,
-                           exchange->phrase, exchange->path,   exchange->query};
+                           exchange->phrase, exchange->path,   exchange->query,
+                           exchange->details};
+    taping_leave(exchange);
+    playing_free(exchange->playback);
     for (size_t i = 0; i < COUNT(texts); i++)
         free(texts[i]);
     exchange->connection->gateway->gathered -= exchange->gathered;
@@ -74,6 +78,8 @@ static void explain(const struct exchange *exchange, const struct decision *deci
     buf_printf(text, "berm %s %s: %s\n",
                decision->ruling == RULING_ALLOW ? "could not complete" : "blocked", what,
                decision->rule);
+    if (exchange->details)
+        buf_printf(text, "%s\n", exchange->details);
     if (*decision->remedy)
         buf_printf(text, "Whoever runs the sandbox can change that with: %s\n", decision->remedy);
 }
@@ -85,6 +91,7 @@ void exchange_fail(struct exchange *exchange, int status, struct decision decisi
 
     if (exchange->stage >= EXCHANGE_ANSWERED)
         return;
+    taping_fail(exchange, status, &decision);
     if (exchange->ticket.state != TICKET_REFUSED)
         report_failure(&exchange->connection->gateway->reports, &exchange->request, &decision);
     report_free_ticket(&exchange->connection->gateway->reports, &exchange->ticket);
@@ -113,6 +120,7 @@ void exchange_fail_to_reach(struct exchange *exchange)
 {
     const struct decision *failure = &exchange->connection->route.failure;
 
+    exchange->unreached = true;
     exchange_fail(exchange, failure->ruling == RULING_ALLOW ? 502 : 403, *failure);
 }
 
@@ -271,7 +279,9 @@ static bool spend(struct exchange *exchange, enum budget_kind kind, uint64_t now
 
 bool exchange_may_send(struct exchange *exchange, size_t len)
 {
-    return exchange->stage == EXCHANGE_CLEARED && spend(exchange, BUDGET_UPLOAD, len, 0);
+    if (exchange->stage == EXCHANGE_CLEARED && spend(exchange, BUDGET_UPLOAD, len, 0))
+        taping_upload(exchange, len);
+    return exchange->stage == EXCHANGE_CLEARED;
 }
 
 static void classify_body(struct exchange *exchange)
@@ -366,6 +376,7 @@ static void submit(struct exchange *exchange)
 
 static void clear(struct exchange *exchange)
 {
+    const struct connection *connection = exchange->connection;
     struct error err;
 
     if (exchange->ticket.state == TICKET_REFUSED) {
@@ -379,9 +390,11 @@ static void clear(struct exchange *exchange)
     free(exchange->target);
     exchange->target = text_format("%s%s%s", exchange->path, exchange->query ? "?" : "",
                                    exchange->query ? exchange->query : "");
-    if (exchange->connection->scrutiny.secret) {
+    if (connection->gateway->tape && tape_admit(exchange) != PROGRESS_DONE)
+        return;
+    if (!exchange->playback && (connection->scrutiny.secret || exchange->take)) {
         exchange->screen = screen_request(exchange);
-        if (credentials_place(exchange, &err) < 0) {
+        if (connection->scrutiny.secret && credentials_place(exchange, &err) < 0) {
             exchange_fail(exchange, 403, decision_deny("%s", err.text));
             return;
         }
@@ -403,6 +416,8 @@ void exchange_begin(struct exchange *exchange)
     exchange->gather_limit =
         decide_scrutiny(egress, &exchange->request).graphql ? GRAPHQL_BODY_MAX : 0;
     exchange->gather_limit = GREATER(exchange->gather_limit, credentials_body_limit(exchange));
+    if (exchange->connection->gateway->tape)
+        tape_await_body(exchange);
     if (exchange->has_body && exchange->gather_limit > 0)
         exchange->stage = EXCHANGE_GATHERING;
     else
@@ -429,7 +444,8 @@ void exchange_respond(struct exchange *exchange)
         return;
     }
     int64_t length = exchange_response_has_body(exchange) ? fields_length(response) : 0;
-    spend(exchange, BUDGET_DOWNLOAD, head_size(response), (uint64_t)GREATER(length, 0));
+    if (spend(exchange, BUDGET_DOWNLOAD, head_size(response), (uint64_t)GREATER(length, 0)))
+        taping_respond(exchange);
     exchange->responded = true;
 }
 
@@ -469,6 +485,7 @@ static bool pass_down(struct exchange *exchange)
     size_t added = evbuffer_get_length(download->bytes) - before;
     spend(exchange, BUDGET_DOWNLOAD, added + (download->ended ? head_size(&exchange->trailers) : 0),
           0);
+    taping_download(exchange, before);
     return added > 0 || download->ended || exchange->stage == EXCHANGE_BROKEN ||
            waiting != evbuffer_get_length(exchange->received.bytes);
 }
@@ -479,8 +496,10 @@ bool exchange_advance(struct exchange *exchange)
 
     if (exchange->stage == EXCHANGE_HELD && exchange->ticket.state != TICKET_WAITING) {
         clear(exchange);
-        moved = true;
+        moved |= exchange->stage != EXCHANGE_HELD;
     }
+    if (exchange->stage == EXCHANGE_CLEARED && exchange->playback)
+        moved |= playing_advance(exchange);
     if (exchange->stage == EXCHANGE_CLEARED && exchange->responded && !exchange->download.ended)
         moved |= pass_down(exchange);
     if (exchange->stage >= EXCHANGE_ANSWERED) {

@@ -56,6 +56,12 @@ struct exchange {
     struct ticket ticket;
     bool asked;
     bool judges_body;
+
+    struct take *take;         /* it is being recorded */
+    struct playback *playback; /* it is answered from a cassette, and has no server */
+    bool unreached;
+    int64_t held_until;
+    char *details; /* more lines for the answer to a failure */
 };
 
 struct exchange *exchange_new(struct connection *connection);

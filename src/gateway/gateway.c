@@ -11,6 +11,7 @@
 #include "gateway/connection.h"
 #include "gateway/dns.h"
 #include "gateway/entrance.h"
+#include "gateway/tape.h"
 #include "wire/protocol.h"
 
 /* For what a command wrote just before it ended, and that is still on its way out. */
@@ -133,5 +134,6 @@ void gateway_serve(struct gateway *gateway)
 {
     event_base_dispatch(gateway->events);
     connections_abort(gateway);
+    tape_close(gateway);
     reports_drain(&gateway->reports);
 }

@@ -6,6 +6,8 @@
  *     connect ── entrance.c ── connection.c ─┬─ relay.c ───────────────────────┬─ dial.c
  *                                            └─ http1.c, http2.c ── exchange.c ┘
  *
+ * In a run that records or replays, each exchange also passes through tape.c.
+ *
  * One thread serves all of it. Nothing calls back into a connection: whatever it waits for gives it
  * a turn, in which it does all that can be done.
  */
@@ -37,6 +39,7 @@ struct gateway {
     struct entrances *entrances;
     struct resolver *resolver;
     struct tls *tls;
+    struct tape *tape; /* in a run that records or replays */
     LIST_HEAD(, connection) connections;
     size_t connection_count, connection_limit;
     size_t roomy_count; /* connections that have large buffers */

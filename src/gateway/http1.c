@@ -190,7 +190,7 @@ static bool send_request(struct connection *connection)
         stream_write(&connection->client, leave, strlen(leave));
         session->request.awaits_leave = false;
     }
-    if (exchange->stage != EXCHANGE_CLEARED || session->up.done)
+    if (exchange->stage != EXCHANGE_CLEARED || session->up.done || exchange->playback)
         return false;
     if (!session->up.begun) {
         enum progress progress = connection_reach(connection);
@@ -262,7 +262,7 @@ static enum outcome conclude(struct connection *connection)
                  !(exchange->has_body && usually_has_no_body(exchange));
 
     /* A server may answer first and read afterwards. */
-    if (exchange->stage == EXCHANGE_CLEARED && exchange->status / 100 == 2 &&
+    if (exchange->stage == EXCHANGE_CLEARED && exchange->status / 100 == 2 && !exchange->playback &&
         !connection->server.deaf && (!session->up.done || stream_backlog(&connection->server) > 0))
         return OUTCOME_IDLE;
     if (session->up.begun && !clean)

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "gateway/exchange.h"
+#include "gateway/tape.h"
 #include "gateway/tls.h"
 
 #define STREAMS_MAX 100
@@ -189,6 +189,8 @@ static void reset_client_stream(struct http2 *http2, struct pair *pair, uint32_t
 {
     if (!pair->halves[CLIENT].closed && !pair->cancelled)
         nghttp2_submit_rst_stream(http2->sessions[CLIENT], 0, pair->halves[CLIENT].id, code);
+    if (code != NGHTTP2_NO_ERROR)
+        taping_fail(pair->exchange, 502, &(struct decision){RULING_ALLOW, "the stream was reset"});
     pair->exchange->stage = EXCHANGE_BROKEN;
     pair->answered = pair->cancelled = true;
 }
@@ -418,7 +420,7 @@ static bool serve_pair(struct http2 *http2, struct pair *pair)
         return true;
     }
     bool moved = exchange_advance(exchange);
-    if (exchange->stage == EXCHANGE_CLEARED && pair->halves[SERVER].id == 0)
+    if (exchange->stage == EXCHANGE_CLEARED && pair->halves[SERVER].id == 0 && !exchange->playback)
         moved |= send_request(http2, pair);
     if (exchange->stage >= EXCHANGE_ANSWERED)
         release_server_stream(http2, pair);
@@ -427,7 +429,8 @@ static bool serve_pair(struct http2 *http2, struct pair *pair)
     else if (exchange->responded && !pair->answered)
         send_response(http2, pair);
     /* The answer is out and nobody wants the rest of the request. Some clients wait to be told. */
-    if ((pair->halves[SERVER].closed || exchange->stage == EXCHANGE_ANSWERED) &&
+    if ((pair->halves[SERVER].closed || exchange->stage == EXCHANGE_ANSWERED ||
+         exchange->playback) &&
         nghttp2_session_get_stream_local_close(http2->sessions[CLIENT], pair->halves[CLIENT].id) ==
             1)
         reset_client_stream(http2, pair, NGHTTP2_NO_ERROR);

@@ -24,6 +24,7 @@
 struct screen {
     const struct vault *vault;
     bool thorough; /* false where no secret is sent, but only a signature */
+    bool decodes;  /* gzip is undone all the same, for a cassette */
     enum {
         FRAMING_NONE,
         FRAMING_ENVELOPES,
@@ -47,7 +48,9 @@ struct screen *screen_request(struct exchange *exchange)
     struct screen *screen = memory_zeroed(1, sizeof(*screen));
     struct fields *fields = &exchange->fields;
 
-    screen->vault = &gateway->vault;
+    static const struct vault empty;
+
+    screen->vault = exchange->connection->scrutiny.secret ? &gateway->vault : &empty;
     bool only_aws = true;
     for (size_t i = 0; i < gateway->vault.count; i++) {
         const struct secret *secret = &gateway->egress->secrets.items[i];
@@ -58,7 +61,9 @@ struct screen *screen_request(struct exchange *exchange)
         /* The last line of AWS's is the session token, if there is one. */
         screen->thorough |= !text_ends(gateway->vault.items[i].value, "\n");
     }
-    if (!screen->thorough)
+    screen->decodes = exchange->take && fields_have_token(fields, "accept-encoding", "gzip") &&
+                      !fields_get(fields, "range");
+    if (!screen->thorough && !screen->decodes)
         return screen;
     /* With ranges, a stored copy of a secret could be fetched a few bytes at a time. */
     if (!only_aws)
@@ -109,7 +114,9 @@ int screen_response(struct screen *screen, struct exchange *exchange, struct err
     else if (type && !strstr(type, "-text") &&
              (text_starts(type, "application/grpc") || text_starts(type, "application/connect+")))
         screen->framing = FRAMING_ENVELOPES;
-    if (!screen->thorough || !exchange_response_has_body(exchange))
+    if (!exchange_response_has_body(exchange) ||
+        !(screen->thorough || (screen->decodes && fields_count(response, "content-encoding") == 1 &&
+                               fields_have_token(response, "content-encoding", "gzip"))))
         return 0;
     return choose_decoding(screen, response, err);
 }

@@ -17,7 +17,7 @@ const char *const gateway_root_bundles[] = {
 void gateway_setup_encode(const struct gateway_setup *setup, struct message *message)
 {
     const struct strv *const lists[] = {&setup->values, &setup->placeholders, &setup->published,
-                                        &setup->proxy, &setup->ssh_keys};
+                                        &setup->proxy,  &setup->ssh_keys,     &setup->tape.rules};
 
     egress_encode(&setup->egress, message);
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -27,12 +27,17 @@ void gateway_setup_encode(const struct gateway_setup *setup, struct message *mes
     message_put_fd(message, setup->resolver);
     message_put_fd(message, setup->agent);
     message_put_fd(message, setup->authority);
+    message_put_number(message, setup->tape.mode);
+    message_put_number(message, setup->tape.resends);
+    message_put_number(message, setup->tape.edited);
+    message_put_fd(message, setup->tape.cassette);
+    message_put_fd(message, setup->tape.notes);
 }
 
 int gateway_setup_decode(struct message *message, struct gateway_setup *setup, struct error *err)
 {
     struct strv *const lists[] = {&setup->values, &setup->placeholders, &setup->published,
-                                  &setup->proxy, &setup->ssh_keys};
+                                  &setup->proxy,  &setup->ssh_keys,     &setup->tape.rules};
 
     TRY(egress_decode(message, &setup->egress, err));
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -42,11 +47,23 @@ int gateway_setup_decode(struct message *message, struct gateway_setup *setup, s
     setup->resolver = message_fd(message);
     setup->agent = message_fd(message);
     setup->authority = message_fd(message);
+    setup->tape.mode = (enum tape_mode)message_number(message);
+    setup->tape.resends = message_number(message);
+    setup->tape.edited = message_number(message);
+    setup->tape.cassette = message_fd(message);
+    setup->tape.notes = message_fd(message);
     if (!message_is_valid(message) || setup->resolver < 0 ||
         setup->values.count != setup->egress.secrets.count ||
         setup->placeholders.count != setup->values.count || setup->proxy.count != PROXY_VARIABLES)
         return FAIL(err, "the gateway is not of the same version as berm");
     return 0;
+}
+
+void tape_setup_free(struct tape_setup *tape)
+{
+    fd_close(&tape->cassette);
+    fd_close(&tape->notes);
+    strv_free(&tape->rules);
 }
 
 void gateway_setup_free(struct gateway_setup *setup)
@@ -63,4 +80,5 @@ void gateway_setup_free(struct gateway_setup *setup)
     fd_close(&setup->resolver);
     fd_close(&setup->agent);
     fd_close(&setup->authority);
+    tape_setup_free(&setup->tape);
 }

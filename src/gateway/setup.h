@@ -21,6 +21,35 @@ enum proxy_variable {
     PROXY_VARIABLES
 };
 
+enum tape_mode {
+    TAPE_OFF,
+    TAPE_RECORD,
+    TAPE_REPLAY,
+    TAPE_RESUME,
+};
+
+/* What the gateway leaves in `notes` for the end of the run: fields that start with one of these.
+ */
+#define TAPE_NOTE_BEGUN 'B'
+#define TAPE_NOTE_FAULT 'F'
+#define TAPE_NOTE_DETAIL 'D'
+#define TAPE_NOTE_TALLY 'T' /* exchanges played, recorded, missed and unused */
+
+struct tape_setup {
+    int cassette, notes;
+    enum tape_mode mode;
+    bool resends; /* a request whose reply was never recorded may be sent again */
+    bool edited;  /* neither the sums nor the recorded lengths are relied on */
+    struct strv rules;
+};
+
+#define TAPE_SETUP_INIT                                                                            \
+    {                                                                                              \
+        -1, -1                                                                                     \
+    }
+
+void tape_setup_free(struct tape_setup *tape);
+
 struct gateway_setup {
     struct egress egress;
     struct strv values, placeholders; /* one of each for each secret */
@@ -32,11 +61,12 @@ struct gateway_setup {
     int resolver;  /* a UDP socket inside, by which the gateway also finds the namespace */
     int agent;     /* the listener that stands for the ssh-agent inside, or -1 */
     int authority; /* AUTHORITY_KEY, or -1 */
+    struct tape_setup tape;
 };
 
 #define GATEWAY_SETUP_INIT                                                                         \
     {                                                                                              \
-        .resolver = -1, .agent = -1, .authority = -1                                               \
+        .resolver = -1, .agent = -1, .authority = -1, .tape = TAPE_SETUP_INIT                      \
     }
 
 void gateway_setup_encode(const struct gateway_setup *setup, struct message *message);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 
 #define GATEWAY_PATIENCE 10
+#define CASSETTE_PATIENCE 600 /* for reading one */
 #define KEEPER_PATIENCE 60
 
 /* Stands in the place of a preset's name, on a deny rule that `revoke` has added. */
@@ -73,6 +74,10 @@ static int hear(struct gate *gate, struct error *err)
         message_error(&message, err);
         return -1;
     }
+    if (message.type == MSG_NOTICE) {
+        message_error(&message, err);
+        strv_add(gate->notices, err->text);
+    }
     if (message.type == MSG_EVENTS)
         take_events(gate, &message);
     return message.type == MSG_READY || message.type == MSG_DONE;
@@ -101,7 +106,8 @@ static int spawn(struct gate *gate, struct error *err)
         return FAIL_ERRNO(err, "cannot start the gateway");
     AUTO_FD theirs = ends[1];
     gate->channel = ends[0];
-    message_set_patience(gate->channel, GATEWAY_PATIENCE);
+    message_set_patience(gate->channel,
+                         gate->uplink->setup.tape.mode ? CASSETTE_PATIENCE : GATEWAY_PATIENCE);
     return process_start(
         &(struct program){WORDS(helper), process_bare_env(), "/", {theirs, -1, -1}}, &gate->pid,
         err);
@@ -118,8 +124,11 @@ static int start(struct gate *gate, struct error *err)
     fd_close(&setup->resolver);
     fd_close(&setup->agent);
     fd_close(&setup->authority);
-    if (spawn(gate, err) == 0 && ask(gate, &message, err) == 0)
+    tape_setup_free(&setup->tape);
+    if (spawn(gate, err) == 0 && ask(gate, &message, err) == 0) {
+        message_set_patience(gate->channel, GATEWAY_PATIENCE);
         return 0;
+    }
     stop(gate);
     return -1;
 }
@@ -130,8 +139,9 @@ int gate_open(struct gate *gate, int resolver, struct error *err)
 
     setup->resolver = resolver;
     gate->has_authority = setup->authority >= 0;
-    return setup->published.count > 0 || egress_has_addresses(&setup->egress) ? start(gate, err)
-                                                                              : 0;
+    return setup->published.count > 0 || setup->tape.mode || egress_has_addresses(&setup->egress)
+               ? start(gate, err)
+               : 0;
 }
 
 void gate_watch(const struct gate *gate, struct pollfd watched[GATE_WATCHED])

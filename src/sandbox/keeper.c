@@ -135,6 +135,21 @@ static int fetch(const struct sandbox *sandbox, const struct secret *secret, cha
                                                        : 0;
 }
 
+void keeper_stand_in(const struct sandbox *sandbox, const struct secrets *secrets,
+                     struct strv *values)
+{
+    FOR_EACH (secret, secrets) {
+        struct error ignored;
+        char *value = NULL;
+
+        if ((secret->variable || secret->file) &&
+            read_value(sandbox, secret, &value, &ignored) == 0)
+            strv_add_owned(values, value);
+        else
+            strv_printf(values, "berm-absent-%zu-value", values->count);
+    }
+}
+
 static void revoke_oldest(const struct keeper *keeper, struct kept *kept)
 {
     AUTO_FREE char *value = kept->values.items[0];

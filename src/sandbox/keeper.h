@@ -14,5 +14,12 @@
 int keeper_start(const struct sandbox *sandbox, const struct secrets *secrets, struct strv *values,
                  int *channel, struct error *err);
 
+/*
+ * For a replay, which sends no secret. It runs no command, and makes up a value where there is
+ * none. One that is at hand is still read, so that it is hidden as it was when recording.
+ */
+void keeper_stand_in(const struct sandbox *sandbox, const struct secrets *secrets,
+                     struct strv *values);
+
 /* Refuses a value that could not go into a header, or that is too short to be masked. */
 int keeper_check_value(const char *value, struct error *err);

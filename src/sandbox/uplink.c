@@ -79,7 +79,10 @@ static int fetch_secrets(struct uplink *uplink, const struct sandbox *sandbox, s
     struct gateway_setup *setup = &uplink->setup;
     const struct secrets own = {setup->egress.secrets.items, own_count};
 
-    TRY(keeper_start(sandbox, &own, &setup->values, &uplink->keeper, err));
+    if (recording_replays(uplink->recording))
+        keeper_stand_in(sandbox, &own, &setup->values);
+    else
+        TRY(keeper_start(sandbox, &own, &setup->values, &uplink->keeper, err));
     FOR_EACH (secret, &own) {
         TRY(add_placeholder(uplink, err));
         warn_if_unreachable(uplink, secret);
@@ -221,18 +224,21 @@ int uplink_prepare(struct uplink *uplink, const struct sandbox *sandbox,
     TRY(presets_make_egress(sandbox->state, project, &setup->egress, &uplink->registries, err));
     TRY(egress_narrow(&setup->egress, getenv(NARROWING_VARIABLE) ?: "", err));
     bool open = egress_is_open(&setup->egress);
-    TRY(read_proxy(uplink, may_need_proxy(&setup->egress), err));
+    bool offline = recording_replays(uplink->recording);
+    TRY(recording_equip(uplink->recording, sandbox, policy, &setup->tape, err));
+    TRY(read_proxy(uplink, !offline && may_need_proxy(&setup->egress), err));
     strv_merge(&setup->published, policy_list(policy, KEY_PUBLISH));
     setup->tproxy = policy_number(policy, KEY_TPROXY) == TPROXY_TRIED;
     if (dir_remove(sandbox->dir, UPLINK_DIR) < 0)
         return FAIL_ERRNO(err, "cannot clear %s/" UPLINK_DIR, sandbox->path);
     find_roots(uplink, policy);
-    bool needs_authority = egress_inspects(&setup->egress) || (open && uplink->roots.count > 0) ||
+    bool needs_authority = egress_inspects(&setup->egress) || setup->tape.mode ||
+                           (open && uplink->roots.count > 0) ||
                            policy_list(policy, KEY_CA)->count > 0;
     TRY(find_obeyed(uplink, sandbox, policy, needs_authority, err));
     if (needs_authority)
         TRY(uplink_take_authority(uplink, sandbox, err));
-    if (policy_list(policy, KEY_SSH_KEYS)->count > 0)
+    if (policy_list(policy, KEY_SSH_KEYS)->count > 0 && (!offline || getenv("SSH_AUTH_SOCK")))
         TRY(uplink_offer_ssh_keys(uplink, sandbox, policy_list(policy, KEY_SSH_KEYS), repo, err));
     TRY(fetch_secrets(uplink, sandbox, policy_list(policy, KEY_SECRETS)->count, err));
     return describe_registries(uplink, sandbox, err);
@@ -314,6 +320,8 @@ void uplink_lay_out(const struct uplink *uplink, struct layout *layout)
     FOR_EACH (secret, &egress->secrets)
         if (secret->file)
             uplink_hide_source(secret->file, layout);
+    if (uplink->setup.tape.mode)
+        uplink_hide_source(uplink->recording->path, layout);
     STRV_EACH (path, &uplink->registries.credential_files)
         uplink_hide_source(path, layout);
     STRV_EACH (path, &uplink->obeyed) {

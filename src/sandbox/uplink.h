@@ -3,6 +3,7 @@
 
 #include "gateway/setup.h"
 #include "sandbox/layout.h"
+#include "sandbox/recording.h"
 #include "sandbox/registries.h"
 
 /* In the sandbox's directory, for as long as it runs. */
@@ -16,9 +17,10 @@ struct uplink {
     struct gateway_setup setup;
     struct registries registries;
     int keeper;
-    struct strv roots;  /* files with the user's own */
-    struct strv obeyed; /* those, and where secrets come from */
-    char *pool;         /* of spare authorities, if it is running low */
+    const struct recording *recording; /* or NULL; to be set before it is prepared */
+    struct strv roots;                 /* files with the user's own */
+    struct strv obeyed;                /* those, and where secrets come from */
+    char *pool;                        /* of spare authorities, if it is running low */
     bool shows_files;
     struct strv env; /* for the command, unless the policy sets them itself */
     struct strv warnings;
