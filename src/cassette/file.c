@@ -281,5 +281,6 @@ const char *cassette_text(const json_t *record, const char *key)
 bool cassette_body(const json_t *record, struct buf *body)
 {
     buf_add_text(body, cassette_text(record, "text"));
-    return base64_decode(cassette_text(record, "base64"), body);
+    return !json_object_get(record, "base64") ||
+           base64_decode(cassette_text(record, "base64"), body);
 }

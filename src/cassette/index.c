@@ -124,12 +124,14 @@ void index_drop_tries(const struct cassette_index *index, struct recorded *first
 static void settle(struct loader *loader, struct recorded *recorded)
 {
     struct recorded *all = loader->index->items;
+    /* Some clients close each stream as soon as they have seen its last event. */
+    bool went_well = recorded->response.len && recorded->ending != ENDING_FAILED &&
+                     !recorded->turned_away && !recorded->server_error;
 
-    recorded->settled =
-        recorded->ending == ENDING_WHOLE && !recorded->turned_away && !recorded->server_error;
+    recorded->settled = went_well && recorded->ending == ENDING_WHOLE;
     if (!recorded->settled)
         *APPEND(&loader->setbacks) = (size_t)(recorded - all);
-    while (recorded->settled && loader->overcome < loader->setbacks.count &&
+    while (went_well && loader->overcome < loader->setbacks.count &&
            all[loader->setbacks.items[loader->overcome]].done.offset < recorded->request.offset)
         all[loader->setbacks.items[loader->overcome++]].settled = true;
 }

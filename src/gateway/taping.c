@@ -18,6 +18,7 @@ struct track {
 struct take {
     int64_t id;
     bool streamed;
+    int64_t received;
     struct track up, down;
 };
 
@@ -112,7 +113,7 @@ bool taping_begin(struct exchange *exchange, json_t *request, const struct buf *
     if (!index_method_is_safe(exchange->method) && fdatasync(tape->writer.fd) < 0)
         return false;
     exchange->take = memory_zeroed(1, sizeof(*exchange->take));
-    *exchange->take = (struct take){tape->last_id, streamed, {"upload"}, {"chunk"}};
+    *exchange->take = (struct take){tape->last_id, streamed, 0, {"upload"}, {"chunk"}};
     tape->recorded++;
     return true;
 }
@@ -153,6 +154,7 @@ void taping_download(struct exchange *exchange, size_t from)
     if (!take)
         return;
     hold(&take->down, bytes, from, evbuffer_get_length(bytes) - from);
+    take->received += (int64_t)(evbuffer_get_length(bytes) - from);
     take->down.whole &= take->down.held.len <= SCRUB_DOCUMENT_MAX;
     if (exchange->download.ended)
         written = finish(
@@ -167,11 +169,16 @@ void taping_download(struct exchange *exchange, size_t from)
         fail_to_write(exchange);
 }
 
-/* Part of a document cannot be searched for tokens, so none of it is kept. */
+/* Part of a JSON document cannot be searched for tokens, so none of it is kept. */
 static void finish_early(struct exchange *exchange, json_t *ending)
 {
-    if (exchange->take->down.whole)
-        buf_free(&exchange->take->down.held);
+    struct track *down = &exchange->take->down;
+    const char *text = buf_text(&down->held);
+    bool is_object = down->whole && text[strspn(text, " \t\r\n")] == '{';
+    AUTO_JSON *document = is_object ? json_loadb(text, down->held.len, 0, NULL) : NULL;
+
+    if (is_object && !document)
+        buf_free(&down->held);
     finish(exchange, ending);
 }
 
@@ -186,6 +193,13 @@ void taping_fail(struct exchange *exchange, int status, const struct decision *d
 
 void taping_leave(struct exchange *exchange)
 {
-    if (exchange->take)
+    if (!exchange->take)
+        return;
+    /* In HTTP/2 a client can have all of the length before the server has ended the stream. */
+    if (exchange->responded &&
+        exchange->take->received ==
+            (exchange_response_has_body(exchange) ? fields_length(&exchange->response) : 0))
+        finish(exchange, json_object());
+    else
         finish_early(exchange, json_pack("{sb}", "left", true));
 }

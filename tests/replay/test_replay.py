@@ -78,7 +78,7 @@ def test_no_credential_is_recorded_and_none_is_needed(world, servers, tape):
         curl -sS https://b.api.test/oauth -d client_secret={brought[2]} > /tmp/reply
         curl -sS https://b.api.test/echo -d "got $(cut -d'"' -f4 /tmp/reply)" > /dev/null"""
     world.write({"script": script})
-    flags = "--secret", "TOKEN@api.test", "--allow", "b.api.test"
+    flags = "--secret", "TOKEN@api.test", "--allow", "b.api.test", "--allow", "POST api.test"
     record(world, tape, "sh -e script", *flags, env={"TOKEN": KEY})
     assert web.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     assert web.requests[3].body == f"got {handed[0]}".encode()
@@ -261,3 +261,33 @@ def test_the_sandbox_cannot_write_or_redirect_a_cassette(world, servers):
                                    "--record a --parallel 2", "--replay absent"])
 def test_flags_that_do_not_fit_are_refused(world, flags):
     assert world.run("true", *flags.split(), status=125).stderr and not world.exists("a")
+
+
+def test_a_client_that_leaves_a_stream_early_gets_as_much_again(world, servers, tape):
+    def pieces():
+        while True:
+            yield b"data: tick\n\n"
+            time.sleep(0.02)
+    servers.web({"/ticks": lambda handler: handler.stream(pieces())})
+    script = f"""/usr/bin/python3 -c 'import urllib.request as u
+print(u.urlopen("https://api.test/ticks").read(24))'; {CURL}/next -d 1"""
+    first = record(world, tape, script)
+    assert first.stdout.count("tick") == 2 and "left" in tape.read_text()
+    for more in [], ["--resume"]:
+        again = replay(world, tape, script, *more)
+        assert again.stdout == first.stdout and "replayed 2 exchanges" in again.stderr
+
+
+def test_what_cannot_be_written_down_is_not_sent(world, servers, tape):
+    web = servers.web({"/big": b"x" * 3_000_000})
+    said = world.host(f"""prlimit --fsize=2000000 $BERM run --allow api.test --record {tape} -- \
+        sh -c '{CURL}/big > /dev/null; {CURL}/pay -d 1' 2>&1""", status=None)
+    assert "cannot write the cassette" in said and web.seen() == ["GET /big"]
+
+
+@pytest.mark.slow
+@pytest.mark.every_tier("gvisor")
+def test_a_guest_records_and_replays(world, servers, tape):
+    servers.web({"/count": counter()})
+    record(world, tape, f"{CURL}/count")
+    assert replay(world, tape, f"{CURL}/count").stdout == "number 1\n"
