@@ -11,6 +11,7 @@
 #define RUNS_MAX 1000
 #define SUM_OPENING ",\"sum\":\""
 #define SUM_FIELD_LEN (sizeof(SUM_OPENING) - 1 + CASSETTE_SUM_LEN + 2)
+#define BASE64_OPENING ",\"base64\":\""
 #define BOM "\xef\xbb\xbf"
 
 static ssize_t read_at(int fd, uint64_t offset, size_t len, struct buf *out)
@@ -19,6 +20,15 @@ static ssize_t read_at(int fd, uint64_t offset, size_t len, struct buf *out)
 
     buf_set_len(out, out->len + (size_t)GREATER(got, 0));
     return got;
+}
+
+/* The digits of the sum that a line ends in, or NULL. */
+static const char *stated_sum(const char *line, size_t len)
+{
+    return len > SUM_FIELD_LEN && text_starts(line + len - SUM_FIELD_LEN, SUM_OPENING) &&
+                   text_starts(line + len - 2, "\"}")
+               ? line + len - 2 - CASSETTE_SUM_LEN
+               : NULL;
 }
 
 /* Returns the length of the next line with its newline, or 0 at the end. */
@@ -43,6 +53,9 @@ static ssize_t find_line(struct cassette_reader *reader, struct error *err)
         reader->used = 0;
         searched = left;
         ssize_t got = read_at(reader->fd, reader->offset + left, READ_SIZE, buffer);
+        /* Some editors drop the last newline. */
+        if (got == 0 && stated_sum(buffer->data, left))
+            return (ssize_t)left;
         reader->cut = got == 0 && left > 0;
         if (got <= 0)
             return got < 0 ? FAIL_ERRNO(err, "cannot read it") : 0;
@@ -93,7 +106,20 @@ json_t *cassette_read_at(int fd, struct cassette_span span)
     AUTO_BUF line = {0};
 
     read_at(fd, span.offset, span.len, &line);
-    return json_loadb(buf_text(&line), line.len, 0, NULL);
+    char *opening =
+        memmem(buf_text(&line), LESSER(line.len, 64), BASE64_OPENING, strlen(BASE64_OPENING));
+    char *digits = opening ? opening + strlen(BASE64_OPENING) : NULL;
+    size_t len = digits ? strcspn(digits, "\"\\") : 0;
+    if (len == 0 || digits[len] != '"' || !text_starts(line.data, CASSETTE_CHUNK_OPENING))
+        return json_loadb(buf_text(&line), line.len, 0, NULL);
+    /* jansson reads a byte at a time, which would be most of the cost of a large download. */
+    json_t *encoded = json_stringn_nocheck(digits, len);
+    memmove(digits, digits + len, line.len - (size_t)(digits + len - line.data));
+    json_t *record = json_loadb(line.data, line.len - len, 0, NULL);
+    if (json_object_get(record, "base64"))
+        json_object_set(record, "base64", encoded);
+    json_decref(encoded);
+    return record;
 }
 
 static void advance_sum(char sum[CASSETTE_SUM_LEN + 1], const char *bytes, size_t len)
@@ -106,15 +132,6 @@ static void advance_sum(char sum[CASSETTE_SUM_LEN + 1], const char *bytes, size_
     crypto_generichash_update(&state, (const uint8_t *)bytes, len);
     crypto_generichash_final(&state, hash, sizeof(hash));
     sodium_bin2hex(sum, CASSETTE_SUM_LEN + 1, hash, CASSETTE_SUM_LEN / 2);
-}
-
-/* The digits of the sum that a line ends in, or NULL. */
-static const char *stated_sum(const char *line, size_t len)
-{
-    return len > SUM_FIELD_LEN && text_starts(line + len - SUM_FIELD_LEN, SUM_OPENING) &&
-                   text_starts(line + len - 2, "\"}")
-               ? line + len - 2 - CASSETTE_SUM_LEN
-               : NULL;
 }
 
 static int check_sum(const struct cassette_reader *reader, char sum[CASSETTE_SUM_LEN + 1],
@@ -207,7 +224,8 @@ static int link_to_last(struct cassette_writer *writer, struct error *err)
     if (sodium_init() < 0 || fstat(writer->fd, &st) < 0 ||
         read_at(writer->fd, (uint64_t)GREATER(st.st_size - 256, 0), 256, &tail) < 0)
         return FAIL_ERRNO(err, "cannot read the cassette");
-    if (tail.len > 0 && tail.data[tail.len - 1] != '\n')
+    if (tail.len > 0 && tail.data[tail.len - 1] != '\n' &&
+        (!stated_sum(tail.data, tail.len) || fd_write_all(writer->fd, "\n", 1) < 0))
         return FAIL(err, "the cassette ends in part of a line");
     while (tail.len > 0 && strchr(" \t\r\n", tail.data[tail.len - 1]))
         buf_set_len(&tail, tail.len - 1);
@@ -263,7 +281,7 @@ int cassette_write(struct cassette_writer *writer, json_t *record, const struct 
     if (has_body && !is_text) {
         AUTO_FREE char *encoded = base64_encode(body->data, body->len);
 
-        buf_add_text(&line, ",\"base64\":\"");
+        buf_add_text(&line, BASE64_OPENING);
         buf_add_text(&line, encoded);
         buf_add_char(&line, '"');
     }

@@ -11,6 +11,9 @@
 #define CASSETTE_VERSION 1
 #define CASSETTE_SUM_LEN 16
 
+/* Most of a cassette is lines that start so, and they are read by shortcuts. */
+#define CASSETTE_CHUNK_OPENING "{\"type\":\"chunk\",\"id\":"
+
 /* Of a request's body that is kept in one piece, and of the line that this can come to. */
 #define CASSETTE_BODY_MAX (16 * MIB)
 #define CASSETTE_LINE_MAX (100 * MIB)

@@ -6,8 +6,6 @@
 
 #include "base/text.h"
 
-#define CHUNK_OPENING "{\"type\":\"chunk\",\"id\":"
-
 /* How many recorded requests are read again to find the nearest. */
 #define COMPARED_MAX 48
 
@@ -227,15 +225,16 @@ static int add_record(struct loader *loader, const json_t *record, struct error 
 static int add_line(struct loader *loader, struct error *err)
 {
     const char *line = loader->reader.line;
-    /* Most of a cassette is chunks, which are not parsed until they are played. */
-    bool is_chunk = text_starts(line, CHUNK_OPENING);
+    /* Chunks are not parsed until they are played. */
+    bool is_chunk = text_starts(line, CASSETTE_CHUNK_OPENING);
     AUTO_JSON *record = is_chunk ? NULL : cassette_parse(&loader->reader, err);
 
     if (!is_chunk && !record)
         return -1;
-    if ((is_chunk ? add_to_exchange(loader, "chunk",
-                                    strtoll(line + strlen(CHUNK_OPENING), NULL, 10), NULL, err)
-                  : add_record(loader, record, err)) < 0)
+    if ((is_chunk
+             ? add_to_exchange(loader, "chunk",
+                               strtoll(line + strlen(CASSETTE_CHUNK_OPENING), NULL, 10), NULL, err)
+             : add_record(loader, record, err)) < 0)
         return WRAP(err, "line %zu", loader->reader.number);
     return 0;
 }

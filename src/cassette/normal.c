@@ -270,7 +270,8 @@ void normal_explain(const struct buf *recorded, const struct buf *sent, struct s
         GREATER(value <= at ? value : (size_t)(part - text), at - LESSER(at, SHOWN_BEFORE));
     AUTO_BUF name = {0};
 
-    text_escape(&name, part + (name_len > 0), LESSER(name_len - (name_len > 0), 2 * PATH_KEPT), "");
+    text_escape(&name, part + (name_len > 0),
+                LESSER(name_len - (name_len > 0), 2 * (size_t)PATH_KEPT), "");
     strv_printf(lines, "they first differ at %s", buf_text(&name));
     show("recorded: ", recorded, from, at, lines);
     show("now:      ", sent, from, at, lines);

@@ -178,6 +178,8 @@ def test_a_damaged_cassette_is_named_by_line(world, servers, tape):
     assert "not a cassette" in attempt("notes\n").stderr
     assert "not replaced" in record(world, tape, "true", status=125).stderr
     attempt("\ufeff" + whole.replace("\n", " \r\n") + "\r\n", status=0)
+    assert "cut off" not in attempt(whole.rstrip(), "--resume", status=0).stderr
+    assert "identical" in replay(world, tape, script).stderr
 
 
 def test_resuming_repeats_no_side_effect(world, servers, tape):
