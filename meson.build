@@ -45,6 +45,8 @@ libraries = [
   dependency('libnghttp2'),
   dependency('libmnl'),
   dependency('zlib'),
+  dependency('libzstd'),
+  dependency('libpcre2-8'),
   dependency('libcurl'),
   dependency('libarchive', version: '>= 3.4'),
   dependency('libpq'),
@@ -98,7 +100,7 @@ archive = static_library(
   + rpc_sources + clients_sources + audit_sources + gateway_sources + image_sources + scan_sources
   + machine_sources + tiers_sources + sandbox_sources + postgres_sources + sqlite_sources
   + database_sources + review_sources + guard_sources + assess_sources + cli_sources + share_sources
-  + tunnel_sources + bridge_sources + http_sources + server_sources + mcp_sources
+  + tunnel_sources + bridge_sources + http_sources + server_sources + mcp_sources + cassette_sources
   + files('src/envd/connect.c', 'src/envd/multipart.c'),
   include_directories: include,
   dependencies: headers,
@@ -228,8 +230,8 @@ if get_option('tests')
 endif
 
 fuzzers = [
-  'dns', 'envd', 'hello', 'host', 'http', 'jsonc', 'request', 'rpc', 'scan', 'share', 'token', 'toml',
-  'tunnel',
+  'cassette', 'dns', 'envd', 'hello', 'host', 'http', 'jsonc', 'manifest', 'request', 'rpc', 'scan',
+  'share', 'token', 'toml', 'tunnel',
 ]
 foreach target : get_option('fuzzers') ? fuzzers : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')

@@ -14,6 +14,7 @@ import memory
 import network
 import oversight
 import processes
+import replay
 import review
 import scan
 import scripts
@@ -26,7 +27,7 @@ TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measu
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
           "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
           "tiers": tiers.measure, "serve": serve.measure, "guard": guard.measure,
-          "scan": scan.measure}
+          "scan": scan.measure, "replay": replay.measure}
 
 
 def main(topics: list[str]) -> int:

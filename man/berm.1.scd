@@ -67,6 +67,25 @@ policy flags below.
 	Make so many attempts side by side, each in a sandbox of its own. Of an
 	earlier sandbox they are forks.
 
+*--record* _file_
+	Keep every HTTP exchange in a cassette, without secrets.
+
+*--replay* _file_
+	Answer from a cassette, with no network and no key. If a request is not in
+	it, the exit status is not 0.
+
+*--resume*
+	With *--replay*: after what the cassette has, go live and record on.
+
+*--resend*
+	With *--resume*: send again what was sent and never got its reply.
+
+*--accept-edits*
+	Replay a cassette that was edited on purpose.
+
+*--normalise* _rule_
+	What may differ in a replayed request. See *berm.yaml*(5).
+
 ## ls
 
 Lists the sandboxes that run or have changes left, of every workspace unless

@@ -12,3 +12,9 @@ foreach name : [
   )
 endforeach
 subdir('agents')
+configure_file(
+  input: 'replay.rules',
+  output: 'replay.rules',
+  copy: true,
+  install_dir: helper_dir / 'presets',
+)

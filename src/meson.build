@@ -25,6 +25,10 @@ audit_sources = files(
   'audit/courier.c', 'audit/detectors.c', 'audit/event.c', 'audit/history.c', 'audit/log.c',
   'audit/recorder.c', 'audit/sinks.c', 'audit/tally.c', 'audit/verify.c',
 )
+cassette_sources = files(
+  'cassette/aliases.c', 'cassette/coding.c', 'cassette/file.c', 'cassette/index.c',
+  'cassette/normal.c', 'cassette/scrub.c',
+)
 jail_sources = files(
   'jail/confine.c', 'jail/diagnose.c', 'jail/jail.c', 'jail/landlock.c', 'jail/masks.c',
   'jail/mount.c', 'jail/network.c', 'jail/overlay.c', 'jail/plan.c', 'jail/privileges.c',
@@ -47,10 +51,10 @@ gateway_sources = files(
   'gateway/agent.c', 'gateway/authority.c', 'gateway/budget.c', 'gateway/connection.c',
   'gateway/credentials.c', 'gateway/dial.c', 'gateway/dns.c', 'gateway/entrance.c',
   'gateway/exchange.c', 'gateway/gateway.c', 'gateway/http1.c', 'gateway/http2.c',
-  'gateway/names.c', 'gateway/porter.c', 'gateway/proxy.c', 'gateway/reader.c',
+  'gateway/names.c', 'gateway/playing.c', 'gateway/porter.c', 'gateway/proxy.c', 'gateway/reader.c',
   'gateway/redirect.c', 'gateway/relay.c', 'gateway/report.c', 'gateway/resolver.c',
   'gateway/screen.c', 'gateway/setup.c', 'gateway/sigv4.c', 'gateway/sniff.c', 'gateway/stream.c',
-  'gateway/tls.c', 'gateway/vault.c',
+  'gateway/tape.c', 'gateway/taping.c', 'gateway/tls.c', 'gateway/vault.c',
 )
 scan_sources = files(
   'scan/batch.c', 'scan/decode.c', 'scan/finding.c', 'scan/kind.c', 'scan/match.c',
@@ -117,16 +121,18 @@ sandbox_sources = files(
   'sandbox/guard.c', 'sandbox/heads.c', 'sandbox/hiding.c', 'sandbox/holding.c', 'sandbox/homes.c',
   'sandbox/hosted.c', 'sandbox/hosted_layout.c', 'sandbox/images.c', 'sandbox/import.c',
   'sandbox/keeper.c', 'sandbox/lasting.c', 'sandbox/launch.c', 'sandbox/layers.c',
-  'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c', 'sandbox/memory.c',
+  'sandbox/layout.c', 'sandbox/lineage.c', 'sandbox/logins.c', 'sandbox/manifest.c',
+  'sandbox/manifest_compare.c', 'sandbox/manifest_entries.c', 'sandbox/manifest_outcome.c',
+  'sandbox/manifest_programs.c', 'sandbox/manifest_workspace.c', 'sandbox/memory.c',
   'sandbox/narrow.c', 'sandbox/observe.c', 'sandbox/offshoots.c', 'sandbox/outfit.c',
   'sandbox/oversight.c', 'sandbox/pins.c', 'sandbox/presets.c', 'sandbox/project.c',
-  'sandbox/pump.c', 'sandbox/record.c', 'sandbox/registries.c', 'sandbox/requests.c',
-  'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/screening.c', 'sandbox/scrubbing.c',
-  'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c', 'sandbox/sqlite_files.c',
-  'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c', 'sandbox/state.c',
-  'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c', 'sandbox/toolchains.c',
-  'sandbox/tools.c', 'sandbox/touched.c', 'sandbox/unapply.c', 'sandbox/upkeep.c',
-  'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
+  'sandbox/pump.c', 'sandbox/record.c', 'sandbox/recording.c', 'sandbox/registries.c',
+  'sandbox/requests.c', 'sandbox/roots.c', 'sandbox/sandbox.c', 'sandbox/screening.c',
+  'sandbox/scrubbing.c', 'sandbox/session.c', 'sandbox/snapshots.c', 'sandbox/spares.c',
+  'sandbox/sqlite_files.c', 'sandbox/ssh.c', 'sandbox/stacking.c', 'sandbox/standing.c',
+  'sandbox/state.c', 'sandbox/stewards.c', 'sandbox/supervisor.c', 'sandbox/terminal.c',
+  'sandbox/toolchains.c', 'sandbox/tools.c', 'sandbox/touched.c', 'sandbox/unapply.c',
+  'sandbox/upkeep.c', 'sandbox/uplink.c', 'sandbox/watchdog.c', 'sandbox/workdir.c',
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',

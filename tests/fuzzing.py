@@ -40,6 +40,15 @@ def http2(method):
 
 
 SEEDS = {
+    "cassette": [
+        b'{"type":"berm-cassette","version":1}\r\n{"type":"start"}\n'
+        b'{"type":"request","id":1,"method":"POST","url":"https://a.test/b?c=1&c=2&token=d",'
+        b'"headers":["Content-Type: a; boundary=b","Cookie: a=b; c"],%s}\n'
+        b'{"type":"response","id":1,"status":200}\n{"type":"chunk","id":1,"base64":"YQ=="}\n'
+        b'{"type":"done","id":1,"left":true}\n{"type":"end"}\n' % body
+        for body in (b'"text":"{\\"call_id\\":\\"abcdef1\\",\\"a\\":[1,\\"2s\\"]}"',
+                     b'"base64":"LS1iAA=="')] + [
+        b'{"a":{"access_token":"b\\/c1234567"}}', gzip.compress(b"abcdef1 abcdef1", mtime=0)],
     "dns": [dnslib.DNSRecord.question("Www.example.test", kind).pack() for kind in ("A", "AAAA")],
     "envd": [b'--b\r\nContent-Disposition: form-data; name=file; filename="a\\"b"\r\n\r\n'
              b"c\r\n--b\r\n\r\nd\r\n--b--\r\n", b'\0\0\0\0\x12{"watcher_id":"a"}',
@@ -67,6 +76,11 @@ SEEDS = {
          b"\x01\x08the-real\x89\x01a\x80\x07-secret"))],
     "jsonc": [b'\xef\xbb\xbf// c\r\n{"mcpServers": {"a": {"command": "npx", /* d */ "args": '
               b'["-y", "b@1.0.0", "https://a:b@c/?d"],}}, "e": [1.5e3, null, "\\ud83d\\ude00"]}'],
+    "manifest": [b"\n".join(
+        b'{"version":1,"run":{"a":"b hash:%s"},"policy":{"c":%s},"workspace":{},"dirty":{},'
+        b'"variables":{},"locale":{},"end":{},"files":{"%%FF":"file %s"},"commits":{},'
+        b'"databases":{},"programs":{"/d":"e"}}' % (digit * 32, value, digit * 32)
+        for digit, value in ((b"0", b'["f"]'), (b"1", b'"g"')))],
     "toml": [b'a.b = 0x1_f # c\n[mcp_servers."d e"]\ncommand = \'uvx\'\nargs = ["""f\\\n g""",]\n'
              b'env = {h.i = 1e3, j = 2024-02-29T01:02:03Z}\n[[k.l]]\nm = true\n'],
     "request": [b"POST /v2?a=%0d%0aInjected:+1 HTTP/1.1\r\nHost: a\r\n" + rest for rest in (

@@ -7,7 +7,7 @@ static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuv
 char *base64_encode(const void *bytes, size_t len)
 {
     const uint8_t *at = bytes;
-    struct buf out = {0};
+    char *out = memory_zeroed((len + 2) / 3 * 4 + 1, 1);
 
     for (size_t i = 0; i < len; i += 3) {
         uint32_t group = 0;
@@ -15,21 +15,26 @@ char *base64_encode(const void *bytes, size_t len)
         for (size_t k = 0; k < 3; k++)
             group = group << 8 | (i + k < len ? at[i + k] : 0);
         for (size_t k = 0; k < 4; k++)
-            buf_add(&out, i + k <= len ? &alphabet[group >> (18 - 6 * k) & 63] : "=", 1);
+            out[i / 3 * 4 + k] = (char)(i + k <= len ? alphabet[group >> (18 - 6 * k) & 63] : '=');
     }
-    return buf_take(&out);
+    return out;
 }
 
 bool base64_decode(const char *text, struct buf *out)
 {
     size_t len = strspn(text, alphabet);
+    char *next = buf_reserve(out, len);
+    uint8_t values[128] = {0};
     uint32_t bits = 0;
 
+    for (size_t i = 0; alphabet[i]; i++)
+        values[(uint8_t)alphabet[i]] = (uint8_t)i;
     for (size_t i = 0; i < len; i++) {
-        bits = bits << 6 | (uint32_t)(strchr(alphabet, text[i]) - alphabet);
+        bits = bits << 6 | values[(uint8_t)text[i]];
         if (i % 4 > 0)
-            buf_add_char(out, (char)(bits >> (6 - 2 * (i % 4))));
+            *next++ = (char)(bits >> (6 - 2 * (i % 4)));
     }
+    buf_set_len(out, (size_t)(next - out->data));
     return len % 4 != 1 && !text[len + strspn(text + len, "=")];
 }
 

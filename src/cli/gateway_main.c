@@ -13,7 +13,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "gateway/authority.h"
-#include "gateway/gateway.h"
+#include "gateway/tape.h"
 #include "jail/confine.h"
 #include "wire/protocol.h"
 
@@ -48,9 +48,11 @@ static int serve(struct error *err)
     int channel = fd_copy(STDIN_FILENO);
 
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
-    if (gateway_open(&gateway, channel, err) < 0 || confine(err) < 0) {
+    if (gateway_open(&gateway, channel, err) < 0 || confine(err) < 0 ||
+        tape_open(&gateway, err) < 0) {
         message_send_error(channel, MSG_FAILED, 0, err);
         return -1;
     }

@@ -363,7 +363,8 @@ json_t *report_json(struct review *review, const struct rendering *how)
              how->commits && commit < incoming->commits.items + incoming->commits.count; commit++)
             json_array_append_new(
                 commits,
-                json_pack("{sssosososbso}", "id", commit->id, "author",
+                json_pack("{sssssososososbso}", "id", commit->id, "tree", commit->tree, "body",
+                          json_report_text(commit->body), "author",
                           json_report_text(commit->author), "subject",
                           json_report_text(commit->subject), "repository",
                           json_report_text(*incoming->prefix ? incoming->prefix : "."), "protected",

@@ -17,6 +17,7 @@
 static const unsigned char server_verdicts[SYSCALL_NUMBERS] = {
     ALLOW(read), ALLOW(write), ALLOW(readv), ALLOW(writev), ALLOW(lseek), ALLOW(close), ALLOW(fcntl),
     ALLOW(fstat), ALLOW(newfstatat), ALLOW(statx), ALLOW(getdents64), ALLOW(pipe2), ALLOW(splice),
+    ALLOW(pread64), ALLOW(fdatasync),
     [__NR_openat] = VERDICT_READ_ONLY, [__NR_ioctl] = VERDICT_IOCTL,
 
     ALLOW(accept4), ALLOW(bind), ALLOW(listen), ALLOW(connect), ALLOW(shutdown), ALLOW(getsockname),

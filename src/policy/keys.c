@@ -126,6 +126,9 @@ const struct key policy_keys[KEY_COUNT] = {
                      WORDS("never", "auto"), TYPE_CHOICE},
     [KEY_WEBHOOKS] = {"notify.webhook", "webhook", "URL", "where approvals and alerts are posted",
                       .type = TYPE_URLS},
+    [KEY_NORMALISE] = {"replay.normalise", "normalise", "RULE",
+                       "what may differ in a replayed request: 'ignore build \\d+'",
+                       .type = TYPE_PATTERNS},
 };
 
 bool key_is_list(const struct key *key)

@@ -62,6 +62,7 @@ enum key_id {
     KEY_ALERTS,
     KEY_DESKTOP,
     KEY_WEBHOOKS,
+    KEY_NORMALISE,
     KEY_COUNT
 };
 
@@ -129,6 +130,7 @@ enum key_type {
     TYPE_RULES,
     TYPE_TOOLS,
     TYPE_SUPPRESSIONS,
+    TYPE_PATTERNS, /* which the gateway compiles, and so checks */
     TYPE_PORTS,
     TYPE_KEYS,
     TYPE_URLS,      /* where berm itself sends to; no later layer clears these */

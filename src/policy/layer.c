@@ -307,6 +307,9 @@ static int parse_item(const struct key *key, const struct strv *earlier, const c
     case TYPE_TOOLS:
     case TYPE_TOOL_CHECKS:
         return parse_tool_rule(key, value, item, err);
+    case TYPE_PATTERNS:
+        *item = text_copy(value);
+        return strlen(value) <= RULE_TEXT_MAX ? 0 : FAIL(err, "a rule is too long");
     case TYPE_SERVERS:
         return mcp_server_spell(value, places, item, err);
     case TYPE_URLS:

@@ -17,6 +17,8 @@ static void incoming_free(struct incoming *incoming)
         free(commit->id);
         free(commit->author);
         free(commit->subject);
+        free(commit->tree);
+        free(commit->body);
         strv_free(&commit->paths);
     }
     free(incoming->commits.items);

@@ -15,7 +15,7 @@
 #define COMMITS_MAX 10000
 
 struct commit {
-    char *id, *author, *subject;
+    char *id, *tree, *author, *subject, *body;
     struct strv paths; /* relative to the workspace */
     bool protected;
 };

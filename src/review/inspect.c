@@ -79,17 +79,21 @@ static int judge(struct inspector *inspector, const char *path, const struct raw
 
 static int add_commit(struct incoming *incoming, const char *header, struct error *err)
 {
-    const char *author = strchr(header, '\n');
+    const char *tree = strchr(header, '\n');
+    const char *author = tree ? strchr(tree + 1, '\n') : NULL;
     const char *subject = author ? strchr(author + 1, '\n') : NULL;
+    const char *body = subject ? strchr(subject + 1, '\n') : NULL;
 
-    if (!subject)
+    if (!body)
         return FAIL(err, "git listed a commit in a form that is not known");
     if (incoming->commits.count == COMMITS_MAX)
         return FAIL(err, "there are more than %d", COMMITS_MAX);
     *APPEND(&incoming->commits) = (struct commit){
-        .id = text_slice(header, (size_t)(author - header)),
+        .id = text_slice(header, (size_t)(tree - header)),
+        .tree = text_slice(tree + 1, (size_t)(author - tree - 1)),
         .author = text_slice(author + 1, LESSER((size_t)(subject - author - 1), 200)),
-        .subject = text_format("%.200s", subject + 1),
+        .subject = text_slice(subject + 1, LESSER((size_t)(body - subject - 1), 200)),
+        .body = text_format("%.10000s", body + 1),
     };
     return 0;
 }
@@ -105,7 +109,7 @@ static int list_commits(struct inspector *inspector, const struct buf *range)
     if (git_jail_run(&inspector->git,
                      WORDS("log", "--stdin", "-z", "--reverse", "--topo-order", "--raw",
                            "--no-abbrev", "--no-renames", "-c", "--root",
-                           "--ignore-submodules=none", "--format=%H%n%an <%ae>%n%s"),
+                           "--ignore-submodules=none", "--format=%H%n%T%n%an <%ae>%n%s%n%b"),
                      (struct errand){.input = range, .output = &log}, inspector->err) != 0)
         return -1;
     for (size_t at = 0; (field = buf_next_field(&log, &at));) {

@@ -239,7 +239,9 @@ static int fork_supervisor(struct launcher *launcher, struct session *session, s
                             task->capture.workspace,
                             task->uplink->keeper,
                             task->uplink->setup.agent,
-                            task->uplink->setup.authority};
+                            task->uplink->setup.authority,
+                            task->uplink->setup.tape.cassette,
+                            task->uplink->setup.tape.notes};
 
         setsid();
         prctl(PR_SET_NAME, "berm-supervisor", 0, 0, 0);
@@ -339,6 +341,7 @@ int launch_start(const struct launch *launch, struct session *session, struct er
         .launch = launch, .sandbox = sandbox, .uplink = UPLINK_INIT, .doorman = -1};
     struct error ignored;
 
+    launcher.uplink.recording = launch->recording;
     launcher.task = (struct supervision){.layout = &launcher.layout,
                                          .uplink = &launcher.uplink,
                                          .stewards = &launcher.stewards,

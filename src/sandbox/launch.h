@@ -13,6 +13,7 @@ struct launch {
     bool lasting;    /* it has no owner, and goes on until it is stopped or idle */
     bool keep_base;  /* it is started only so that berm can work in it */
     bool runs_git;   /* as part of that work; git runs what the sandbox's configuration names */
+    const struct recording *recording; /* or NULL */
 };
 
 /* A hold on a running sandbox. Unless it is a guest's, the sandbox ends when this is closed. */
