@@ -1,5 +1,5 @@
 /*
- * Presets for agents: agents/NAME.yaml beside the network's presets, which docs/agents.md
+ * Presets for agents: agents/NAME.yaml beside the network's presets, which docs/running-agents.md
  * describes. One becomes a layer of policy below the user's own, and a set of files in the agent's
  * home.
  */

@@ -27,5 +27,4 @@ def test_each_replay_gives_the_same_diff(world, servers, agent, times):
     del world.env[model.key]
     for _ in range(times):
         patch, said = run("--replay")
-        print(said[-900:])
         assert patch == recorded and "identical" in said and "drift" not in said
