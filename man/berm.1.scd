@@ -378,7 +378,8 @@ The log outlives its sandbox. With *--json* it prints JSON Lines.
 	*open*, *syscall*, *dns*, *connect*, *connection*, *request*, *response*,
 	*unreachable*, *secret*, *approval*, *policy*, *limit*, *notice*, *alert*,
 	*kill*, *pause*, *resume*, *apply*, *undo*, *sync*, *discard*, *snapshot*,
-	*rewind*, *fork*, *copy*, *home*, *stop*, *overflow* and *recovered*.
+	*rewind*, *fork*, *copy*, *home*, *stop*, *scan*, *tool*, *withheld*,
+	*overflow* and *recovered*.
 
 *-v*, *--verbose*
 	Also look-ups, opens and other details.

@@ -23,11 +23,12 @@ struct filter_flags {
 static int read_filters(struct invocation *call, struct filter_flags *filters, struct error *err)
 {
     static const char *const known[] = {
-        "start",   "end",        "command", "file",     "open",        "syscall",   "dns",
-        "connect", "connection", "request", "response", "unreachable", "secret",    "approval",
-        "policy",  "limit",      "notice",  "alert",    "kill",        "pause",     "resume",
-        "apply",   "undo",       "sync",    "discard",  "overflow",    "recovered", "snapshot",
-        "rewind",  "fork",       "copy",    "home",     "stop",        "scan",      NULL};
+        "start",    "end",        "command", "file",     "open",        "syscall",   "dns",
+        "connect",  "connection", "request", "response", "unreachable", "secret",    "approval",
+        "policy",   "limit",      "notice",  "alert",    "kill",        "pause",     "resume",
+        "apply",    "undo",       "sync",    "discard",  "overflow",    "recovered", "snapshot",
+        "rewind",   "fork",       "copy",    "home",     "stop",        "scan",      "tool",
+        "withheld", NULL};
     uint64_t milliseconds = 0;
 
     FOR_EACH (given, &call->flags)

@@ -24,6 +24,8 @@ static int parse_choice(const struct key *key, const char *value, uint64_t *numb
         bool other = key->type == TYPE_SWITCH && (strcasecmp(value, other_spellings[i][0]) == 0 ||
                                                   strcasecmp(value, other_spellings[i][1]) == 0);
 
+        /* Tools that read YAML 1.1 write `off` back as this. */
+        other |= text_equal(key->choices[i], "off") && strcasecmp(value, "false") == 0;
         if (other || strcasecmp(value, key->choices[i]) == 0) {
             *number = i;
             return 0;

@@ -129,7 +129,10 @@ static json_t *value_schema(const struct key *key)
     switch (key->type) {
     case TYPE_CHOICE:
         strv_add_words(&choices, key->choices);
-        return json_pack("{so}", "enum", json_report_list(&choices));
+        json_t *allowed = json_report_list(&choices);
+        if (strv_has(&choices, "off"))
+            json_array_append_new(allowed, json_false());
+        return json_pack("{so}", "enum", allowed);
     case TYPE_SWITCH:
         return json_pack("{ss}", "type", "boolean");
     case TYPE_LIMIT:
