@@ -14,6 +14,7 @@
 #include "sandbox/state.h"
 #include "server/keys.h"
 
+#define SERVER_TAG_LEN 6
 #define SERVER_JSON_MAX MIB
 #define SERVER_REPORT_MAX (64 * MIB) /* what berm may print for one request */
 
@@ -51,6 +52,9 @@ struct server {
     unsigned sandboxes_max;  /* over all keys */
     char *token;             /* of `berm ui`, in place of a key */
     struct tallies *tallies; /* shared by all of its processes */
+
+    char *tag;           /* of a cluster's worker: how the ids that it makes begin; or NULL */
+    struct store *store; /* see moving.h; or NULL */
 
     const struct server_front *front; /* or NULL */
 };
