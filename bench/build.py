@@ -1,49 +1,28 @@
-"""A real C build, from a clean checkout of berm's own sources."""
+"""What watching every open costs a real C build."""
 
-import os
 from functools import partial
-from pathlib import Path
 
 import contenders
+import jobs
 import report
-from contenders import Contender, time_in
+from contenders import time_in
+from headline import JOB_ROUNDS, time_job
 from sampling import interleave
-from workspaces import own_sources, remove
 
-ROUNDS = 7
-SCRIPT = "meson setup build && ninja -C build berm-init"
-BERM = "`berm run`"
+TARGET = 1.25
+NATIVE = "native"
 FILES = "`berm run --audit files`"
-TARGETS = {BERM: 1.05, FILES: 1.25}
-CONTENDERS: dict[str, Contender] = {
-    "native": contenders.bare,
-    "bubblewrap with an overlay": contenders.bubblewrap,
-    BERM: contenders.berm_keeping,
-    FILES: contenders.berm_with("--audit", "files"),
-}
-
-
-def time_build(contender: Contender, workspace: Path) -> float:
-    # Unmounting bubblewrap's overlay syncs the disk, so it would pay for the others' writes.
-    os.sync()
-    try:
-        return time_in(contender, workspace, ["env", "CCACHE_DISABLE=1", "sh", "-c", SCRIPT])
-    finally:
-        remove(workspace / "build")
 
 
 def measure() -> None:
-    report.heading("Build", f"`{SCRIPT}` on berm's own sources, including the sandbox's start and "
-                   f"berm's summary. Medians of {ROUNDS} runs. Targets: {TARGETS[BERM]}× native, "
-                   f"and {TARGETS[FILES]}× with `audit: files`.")
-    workspace = own_sources()
-    results = interleave({name: partial(time_build, contender, workspace)
-                          for name, contender in CONTENDERS.items()}, ROUNDS)
-    rows = []
-    for name, series in results.items():
-        ratio = series.over(results["native"])
-        spread = f"{min(series.samples):.2f} to {max(series.samples):.2f}" if series.median else ""
-        rows.append([name, report.figure(series), spread, report.times(ratio),
-                     report.verdict(ratio, TARGETS[name]) if name in TARGETS else ""])
-    report.table(["", "s", "range", "ratio to native", "target"], rows)
+    report.heading("Build", f"`{jobs.BUILD}` on berm's own sources, with the sandbox's start. "
+                   f"Medians of {JOB_ROUNDS} runs. Target: {TARGET}× native.")
+    job = jobs.c_build()
+    entrants = {NATIVE: contenders.bare, FILES: contenders.berm_with("--audit", "files")}
+    results = interleave({name: partial(time_job, partial(time_in, contender), job)
+                          for name, contender in entrants.items()}, JOB_ROUNDS)
+    ratio = results[FILES].over(results[NATIVE])
+    report.table([f"{NATIVE}, s", f"{FILES}, s", "ratio", "target"],
+                 [[*map(report.figure, results.values()), report.times(ratio),
+                   report.verdict(ratio, TARGET)]])
     report.failures(results.items())

@@ -62,8 +62,8 @@ def berm_with(*flags: str) -> Contender:
 
 
 @contextmanager
-def berm_keeping(workspace: Path) -> Iterator[Command]:
-    yield [BERM, "run", "--"]
+def berm_keeping(workspace: Path, flags: Command = ()) -> Iterator[Command]:
+    yield [BERM, "run", *flags, "--"]
     for sandbox in json.loads(run([BERM, "ls", "--json"], workspace).output):
         run([BERM, "discard", sandbox["name"]], workspace)
 

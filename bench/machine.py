@@ -31,7 +31,8 @@ def describe() -> None:
         "bubblewrap": version(["bwrap", "--version"]),
         "srt": package_version("@anthropic-ai/sandbox-runtime"),
         "Codex": package_version("@openai/codex"),
-        **{name: version([name, "--version"]) for name in ("node", "git", "cc", "meson")},
+        **{name: version([name, "--version"])
+           for name in ("runc", "firejail", "node", "git", "cc", "meson")},
     }
     report.table(["Machine", ""], [
         ["CPU", model[1] if model else platform.machine()],

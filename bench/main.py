@@ -6,9 +6,11 @@ from pathlib import Path
 
 import branches
 import build
+import containers
 import contenders
 import databases
 import guard
+import headline
 import machine
 import memory
 import network
@@ -23,7 +25,8 @@ import start
 import tiers
 import workspaces
 
-TOPICS = {"start": start.measure, "memory": memory.measure, "build": build.measure,
+TOPICS = {"headline": headline.measure,
+          "start": start.measure, "memory": memory.measure, "build": build.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
           "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
           "tiers": tiers.measure, "serve": serve.measure, "guard": guard.measure,
@@ -37,6 +40,7 @@ def main(topics: list[str]) -> int:
     if not contenders.BERM.exists():
         print("bench: there is no build/berm; run `make bench`", file=sys.stderr)
         return 1
+    containers.stay_outside()
     # Whatever its settings say, no peer can then reach a host. All contenders share the namespace.
     offline = processes.leave_network()
     processes.adopt_orphans()

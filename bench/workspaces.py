@@ -88,10 +88,12 @@ def loose_files(count: int) -> Path:
     return path
 
 
+@functools.cache
 def own_sources(directory: str = "sources") -> Path:
     path = Path.home() / directory
-    for name in ("src", "man", "packaging", "presets", "schema"):
-        shutil.copytree(TOP / name, path / name)
+    for folder in TOP.iterdir():
+        if folder.is_dir() and not folder.name.startswith((".", "build", "tests")):
+            shutil.copytree(folder, path / folder.name)
     for name in ("meson.build", "meson_options.txt", ".gitignore"):
         shutil.copy(TOP / name, path)
     for words in (["init"], ["add", "-A"], ["commit", "-m", "Sources"]):
