@@ -83,9 +83,6 @@ policy flags below.
 *--accept-edits*
 	Replay a cassette that was edited on purpose.
 
-*--normalise* _rule_
-	What may differ in a replayed request. See *berm.yaml*(5).
-
 ## ls
 
 Lists the sandboxes that run or have changes left, of every workspace unless
@@ -611,7 +608,7 @@ These set the keys of *berm.yaml*(5): *--profile*, *--tier*, *--image*,
 *--upload*, *--download*, *--requests*, *--enforce*, *--unlisted*,
 *--preset*, *--allow-tool*, *--ask-tool*, *--deny-tool*, *--calls*, *--scan*,
 *--ask-command*, *--deny-command*, *--approval-timeout*, *--audit*, *--sink*,
-*--alert* and *--webhook*.
+*--alert*, *--webhook* and *--normalise*.
 
 *--host-port* _port_
 	Let in a port of the host's loopback, as *--allow* localhost:_port_ does.

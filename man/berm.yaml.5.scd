@@ -136,8 +136,8 @@ Nothing loosens _/etc/berm/policy.yaml_.
 	Where approvals and alerts are announced: *auto* or *never*, and URLs.
 
 *replay.normalise*
-	What may differ in a replayed request: *ignore* or *id* with a PCRE2 pattern,
-	or *ignore-key* or *id-key* with a name. Ids are mapped into the replies.
+	What may differ in a replayed request: *ignore*, *id* or *unordered* with a
+	PCRE2 pattern, or *ignore-key* or *id-key* with a name. Ids are mapped into the replies.
 
 *devices*, *sockets*
 	Single devices and unix sockets to let in.

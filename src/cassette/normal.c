@@ -21,7 +21,7 @@
 struct normal_rule {
     pcre2_code *code;
     pcre2_match_data *match;
-    bool is_id;
+    bool is_id, is_unordered;
 };
 
 int normal_add_rule(struct normal_rules *rules, const char *text, struct error *err)
@@ -32,8 +32,9 @@ int normal_add_rule(struct normal_rules *rules, const char *text, struct error *
     PCRE2_SIZE offset = 0;
     int code = 0;
 
-    if (!*rest || !words_have(WORDS("id", "ignore", "id-key", "ignore-key"), kind))
-        return FAIL(err, "a rule is id PATTERN, ignore PATTERN, id-key NAME or ignore-key NAME");
+    if (!*rest || !words_have(WORDS("id", "ignore", "unordered", "id-key", "ignore-key"), kind))
+        return FAIL(err, "a rule is id, ignore or unordered with a pattern, "
+                         "or id-key or ignore-key with a name");
     if (text_ends(kind, "-key")) {
         strv_add(text_equal(kind, "id-key") ? &rules->id_keys : &rules->ignored_keys, rest);
         return 0;
@@ -46,8 +47,8 @@ int normal_add_rule(struct normal_rules *rules, const char *text, struct error *
     }
     /* Where this fails, the pattern is interpreted. */
     pcre2_jit_compile(compiled, PCRE2_JIT_COMPLETE);
-    *APPEND(rules) =
-        (struct normal_rule){compiled, pcre2_match_data_create(1, NULL), text_equal(kind, "id")};
+    *APPEND(rules) = (struct normal_rule){compiled, pcre2_match_data_create(1, NULL),
+                                          text_equal(kind, "id"), text_equal(kind, "unordered")};
     return 0;
 }
 
@@ -75,18 +76,38 @@ static void take_out(struct normal *normal, struct buf *text, bool is_id, const 
     }
 }
 
+/* Leaves the match in the rule's `match`. */
+static bool find(const struct normal_rule *rule, const struct buf *text, size_t at)
+{
+    const PCRE2_SIZE *found = pcre2_get_ovector_pointer(rule->match);
+
+    return pcre2_match(rule->code, (PCRE2_SPTR)text->data, text->len, at, PCRE2_NOTEMPTY,
+                       rule->match, NULL) >= 0 &&
+           found[0] >= at && found[1] > found[0];
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
 static void apply(const struct normal_rule *rule, struct normal *normal)
 {
     const PCRE2_SIZE *found = pcre2_get_ovector_pointer(rule->match);
     struct buf *text = &normal->text;
     struct buf out = {0};
+    AUTO_STRV sorted = {0};
     size_t at = 0;
 
-    while (pcre2_match(rule->code, (PCRE2_SPTR)text->data, text->len, at, PCRE2_NOTEMPTY,
-                       rule->match, NULL) >= 0 &&
-           found[0] >= at && found[1] > found[0]) {
+    for (size_t from = 0; rule->is_unordered && find(rule, text, from); from = found[1])
+        strv_add_owned(&sorted, text_slice(text->data + found[0], found[1] - found[0]));
+    memory_sort(sorted.items, sorted.count, sizeof(char *), compare_texts);
+    for (size_t count = 0; find(rule, text, at); count++) {
         buf_add(&out, text->data + at, found[0] - at);
-        take_out(normal, &out, rule->is_id, text->data + found[0], found[1] - found[0]);
+        if (count < sorted.count)
+            buf_add_text(&out, sorted.items[count]);
+        else
+            take_out(normal, &out, rule->is_id, text->data + found[0], found[1] - found[0]);
         at = found[1];
     }
     if (at == 0)

@@ -12,7 +12,7 @@ struct normal_rules {
     struct strv id_keys, ignored_keys;
 };
 
-/* "id PATTERN", "ignore PATTERN", "id-key NAME" or "ignore-key NAME". Patterns are PCRE2's. */
+/* "id", "ignore" or "unordered" with a PCRE2 pattern, or "id-key" or "ignore-key" with a name. */
 int normal_add_rule(struct normal_rules *rules, const char *text, struct error *err);
 void normal_rules_free(struct normal_rules *rules);
 

@@ -140,6 +140,20 @@ def test_what_varies_is_normalised_and_ids_are_mapped_into_replies(world, server
     assert "missing closing parenthesis" in run(1, *flags, "--normalise", "id (", status=125).stderr
 
 
+def test_skills_may_be_listed_in_another_order_but_not_be_others(world, servers, tape):
+    def send(*names):
+        world.write({"body.json": json.dumps({
+            "system": "".join(f"<skill><name>{name}</name></skill>" for name in names),
+            "tool": {"text": f"Use one (Available: {', '.join(map(repr, names))}).",
+                     "name": {"enum": names}}})})
+        return f"{CURL}/model -f -d @body.json"
+    servers.web()
+    record(world, tape, send("a", "bb", "c"))
+    replay(world, tape, send("c", "a", "bb"))
+    for others in ("c", "a", "d"), ("c", "a", "a", "bb"):
+        assert "not in the recording" in replay(world, tape, send(*others), status=22).stderr
+
+
 def test_concurrent_requests_come_in_any_order_and_a_miss_fails_the_run(world, servers, tape):
     servers.web()
     ids = [f"0199a213-81c0-7800-8aa1-bbab2a035a5{digit}" for digit in range(4)]
