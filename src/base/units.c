@@ -142,9 +142,13 @@ int64_t units_parse_iso_time(const char *text)
     struct tm fields = {0};
     const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S.", &fields);
 
-    return rest && fields.tm_year < 300
-               ? timegm(&fields) * NS_PER_SECOND + strtol(rest, NULL, 10) % 1000 * NS_PER_MS
-               : 0;
+    /* Nanoseconds in 64 bits reach 292 years each way from 1970. */
+    if (!rest || fields.tm_year < -200 || fields.tm_year >= 300)
+        return 0;
+    int64_t time = timegm(&fields) * NS_PER_SECOND;
+    for (int64_t worth = 100; worth > 0 && isdigit((unsigned char)*rest); worth /= 10)
+        time += (*rest++ - '0') * worth * NS_PER_MS;
+    return time;
 }
 
 struct amount_text units_age(int64_t then)
