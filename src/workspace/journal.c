@@ -88,9 +88,10 @@ int journal_load(int parent, const char *name, struct journal *journal, struct e
     journal->sandbox_created = json_stored_number(object, "sandbox_created");
     journal->sandbox_epoch = json_stored_number(object, "sandbox_epoch");
     journal->base_head = json_stored_text(object, "base_head");
-    refmoves_from_json(json_object_get(object, "refs"), &journal->moves);
-    return journal->workspace && journal->sandbox ? 0
-                                                  : FAIL(err, "the journal %s is damaged", name);
+    if (!refmoves_from_json(json_object_get(object, "refs"), &journal->moves) ||
+        !journal->workspace || !journal->sandbox)
+        return FAIL(err, "the journal %s is damaged", name);
+    return 0;
 }
 
 static int plan_path(const char *path, const struct entry *before, const struct entry *after,

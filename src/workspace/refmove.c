@@ -143,7 +143,17 @@ json_t *refmoves_to_json(const struct refmoves *moves)
     return array;
 }
 
-void refmoves_from_json(const json_t *array, struct refmoves *moves)
+static bool is_whole(const struct refmove *move)
+{
+    for (int side = MOVE_BEFORE; side <= MOVE_AFTER; side++)
+        STRV_EACH (entry, &move->entries[side])
+            if (!strchr(entry, '\t'))
+                return false;
+    return move->top && move->ref &&
+           move->entries[MOVE_BEFORE].count == move->entries[MOVE_AFTER].count;
+}
+
+bool refmoves_from_json(const json_t *array, struct refmoves *moves)
 {
     for (size_t i = 0; i < json_array_size(array); i++) {
         const json_t *object = json_array_get(array, i);
@@ -156,7 +166,10 @@ void refmoves_from_json(const json_t *array, struct refmoves *moves)
         move->ids[MOVE_AFTER] = json_stored_text(object, "after");
         json_stored_list(object, "index_before", &move->entries[MOVE_BEFORE]);
         json_stored_list(object, "index_after", &move->entries[MOVE_AFTER]);
+        if (!is_whole(move))
+            return false;
     }
+    return true;
 }
 
 void refmoves_free(struct refmoves *moves)

@@ -42,5 +42,7 @@ const char *refmove_index_entry(const struct strv *index, const char *path);
 char *refmove_resolve(const struct repo *repo, const char *ref);
 
 json_t *refmoves_to_json(const struct refmoves *moves);
-void refmoves_from_json(const json_t *array, struct refmoves *moves);
+
+/* False if one of them lacks a part. */
+bool refmoves_from_json(const json_t *array, struct refmoves *moves);
 void refmoves_free(struct refmoves *moves);
