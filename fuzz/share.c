@@ -9,18 +9,11 @@
 
 #include <limits.h>
 #include <linux/fuse.h>
-#include <sched.h>
 #include <string.h>
-#include <sys/inotify.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 
-#include "base/dir.h"
-#include "base/process.h"
-#include "base/text.h"
-#include "fuzz.h"
+#include "scratch.h"
 
-#define SECRET "what lies outside"
 #define STEPS_MAX 96
 
 /* Opcodes of this file's own. */
@@ -96,59 +89,11 @@ struct step {
     uint8_t opcode, node, text, other_node, other_text, offset, size, flags;
 };
 
-static int scratch, watch, saved;
-
-int LLVMFuzzerInitialize(int *argc, char ***argv);
-
-/* The files are on a small tmpfs that no other process sees, and that needs no mount point. */
-int LLVMFuzzerInitialize(int *argc, char ***argv)
-{
-    uid_t uid = geteuid();
-    gid_t gid = getegid();
-
-    (void)argc, (void)argv;
-    REQUIRE(unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 && process_map_ids(uid, gid) == 0);
-    AUTO_FD context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-    REQUIRE(fsconfig(context, FSCONFIG_SET_STRING, "size", "4m", 0) == 0);
-    REQUIRE(fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0);
-    scratch = fsmount(context, FSMOUNT_CLOEXEC, 0);
-    saved = memfd_create("saved", MFD_CLOEXEC);
-    watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-
-    AUTO_FD outside = dir_make(scratch, "outside", 0755);
-    REQUIRE(file_create(outside, "secret", SECRET, strlen(SECRET), 0644) == 0);
-    AUTO_FREE char *path = text_format("%s/outside", fd_name(scratch).text);
-    fd_close(&outside);
-    REQUIRE(inotify_add_watch(watch, path, IN_ALL_EVENTS) >= 0);
-    REQUIRE(inotify_add_watch(watch, fd_name(scratch).text, IN_ALL_EVENTS) >= 0);
-    return 0;
-}
-
-static void require_untouched(void)
-{
-    _Alignas(struct inotify_event) char block[4096];
-
-    for (ssize_t got; (got = read(watch, block, sizeof(block))) > 0;)
-        for (ssize_t at = 0; at < got;) {
-            const struct inotify_event *event = (const void *)(block + at);
-
-            REQUIRE(event->len > 0 && text_equal(event->name, "top"));
-            at += (ssize_t)(sizeof(*event) + event->len);
-        }
-}
-
-static enum walk_step require_harmless(const struct walk_entry *entry, void *context)
-{
-    mode_t mode = entry->st.st_mode;
-
-    (void)context;
-    REQUIRE(!S_ISCHR(mode) && !S_ISBLK(mode) && (S_ISDIR(mode) || !(mode & (S_ISUID | S_ISGID))));
-    return WALK_ON;
-}
+static int saved;
 
 static int make_top(void)
 {
-    int top = dir_make(scratch, "top", 0755);
+    int top = scratch_begin();
 
     REQUIRE(file_create(top, "file", "text", 4, 0644) == 0 && mkdirat(top, "dir", 0755) == 0 &&
             linkat(top, "file", top, "twin", 0) == 0 && mkfifoat(top, "fifo", 0644) == 0 &&
@@ -320,17 +265,9 @@ static struct share *open_repeatable(int top)
     return share;
 }
 
-static int count_descriptors(void)
-{
-    int count = 0;
-
-    for (int fd = 0; fd < 48; fd++)
-        count += fcntl(fd, F_GETFD) >= 0;
-    return count;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    saved = saved ? saved : memfd_create("saved", MFD_CLOEXEC);
     AUTO_FD top = make_top();
     int descriptors = count_descriptors();
     struct share *share = open_repeatable(top);
@@ -340,7 +277,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     share_close(share);
 
     REQUIRE(count_descriptors() == descriptors);
-    REQUIRE(dir_walk(top, require_harmless, NULL) >= 0 && dir_remove(scratch, "top") == 0);
-    require_untouched();
+    REQUIRE(dir_walk(top, require_harmless, NULL) >= 0);
+    scratch_end();
     return 0;
 }

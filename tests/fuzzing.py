@@ -1,9 +1,19 @@
-"""Runs a target of fuzz/ from seeds that real libraries write."""
+"""Runs a target of fuzz/ from seeds that real libraries write, and from its past findings.
+
+As a program, it writes those into a corpus: fuzzing.py TARGET DIRECTORY
+"""
 
 import contextlib
 import gzip
+import hashlib
+import io
+import json
 import ssl
+import struct
 import subprocess
+import sys
+import tarfile
+from pathlib import Path
 
 import dnslib
 import h2.config
@@ -39,7 +49,186 @@ def http2(method):
     return asked + DIVIDER + server.data_to_send()
 
 
+def parts(*pieces):
+    return DIVIDER.join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+
+
+def fields(*values):
+    """The body of one of berm's messages."""
+    return b"".join(
+        struct.pack("<Q", value) if isinstance(value, int)
+        else value.encode() + b"\0" if isinstance(value, str)
+        else fields(len(value), *value) if isinstance(value, list) else value for value in values)
+
+
+def frame(kind, number, *values):
+    return struct.pack("<4I", kind, number, 0, len(fields(*values))) + fields(*values)
+
+
+def copied(path, mode, target="", content=b""):
+    """One entry of `berm cp`."""
+    return frame(140, 0, path, target, mode, len(content), 1) + (
+        frame(141, 0, 0, content) + frame(83, 0) if content else b"")
+
+
+def table(*rows):
+    """Each row is a path, the number of a type, and content that starts the table's data."""
+    names, records = b"", b""
+    for path, kind, content in rows:
+        records += struct.pack("<QHHIQQqQ32s", len(names), kind, 3, 0o644, len(content), 0, 0, 0,
+                               hashlib.blake2b(content, digest_size=32).digest())
+        names += path.encode() + b"\0"
+    return b"bermtab1" + fields(len(rows)) + records + names + b"\0"
+
+
+def tar(*members, kind=tarfile.PAX_FORMAT):
+    """Each member is a name and content, or a name, a type and a link's target."""
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=kind) as archive:
+        for name, *rest in members:
+            info = tarfile.TarInfo(name)
+            info.mode = 0o755
+            if len(rest) == 2:
+                info.type, info.linkname = rest
+            else:
+                info.size = len(rest[0])
+            archive.addfile(info, io.BytesIO(rest[0]) if len(rest) == 1 else None)
+        return out.getvalue() + bytes(1024)
+
+
+ROOT = tar(("etc/passwd", b"app:x:1:2::/h:/s\n"), ("etc/group", b"staff:x:3:\n"),
+           ("out", tarfile.SYMTYPE, "../../outside"), ("d", tarfile.DIRTYPE, ""))
+LAYERS = [
+    tar(("out/secret", b"a"), ("h", tarfile.LNKTYPE, "etc/passwd"), ("c", tarfile.CHRTYPE, "")),
+    tar(("etc/.wh.group", b""), ("d/.wh..wh..opq", b""), ("f", tarfile.FIFOTYPE, ""),
+        ("l", tarfile.SYMTYPE, "/dev/shm/outside"), ("l/é", b"")),
+    tar(("n" * 120, b""), ("h", tarfile.LNKTYPE, "out/secret"), kind=tarfile.GNU_FORMAT)]
+
+
+def images():
+    blobs = []
+
+    def describe(kind, content):
+        digest = hashlib.sha256(content).hexdigest()
+        blobs.append((f"blobs/sha256/{digest}", content))
+        return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": f"sha256:{digest}",
+                "size": len(content)}
+
+    layer = describe("layer.v1.tar", ROOT)
+    config = json.dumps({
+        "os": "linux", "architecture": "amd64", "config": {"User": "app", "Env": ["A=b"]},
+        "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]}}).encode()
+    manifest = describe("manifest.v1+json", json.dumps({
+        "schemaVersion": 2, "config": describe("config.v1+json", config),
+        "layers": [layer]}).encode())
+    index = json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode()
+    return [tar(("oci-layout", b'{"imageLayoutVersion":"1.0.0"}'), ("index.json", index), *blobs),
+            tar(("manifest.json", b'[{"Config":"c.json","RepoTags":["a:b"],"Layers":["l"]}]'),
+                ("c.json", config), ("l", tarfile.SYMTYPE, "m"), ("m", ROOT))]
+
+
+def pg_archive(minor):
+    def pack(*values):
+        return b"".join(struct.pack("<BI", 0, value) if isinstance(value, int)
+                        else pack(len(value)) + value.encode() for value in values)
+
+    return (b"PGDMP\1" + bytes([minor, 0, 4, 8, 1]) + (pack(0) if minor == 14 else b"\0")
+            + pack(*range(7), "d", "1", "1", 2) + b"".join(
+                pack(number, 0, "1259", "7", "t", "TABLE", 2, "CREATE", "DROP", "", "s", "", "",
+                     *[0] * (minor == 16), "o", "false", "1", "") + bytes(9) for number in (1, 2)))
+
+
+def ssh(*values):
+    """A string of SSH's, made of these. Each number is one byte."""
+    body = b"".join(bytes([value]) if isinstance(value, int) else value for value in values)
+    return struct.pack(">I", len(body)) + body
+
+
+POLICIES = [
+    "version: 1\nprofile: dev\nfilesystem:\n  read: [~/a]\n  write: [b]\n  hide: ['*.pem']\n"
+    "  protect: [c/**]\nenv: {pass: [CI, A*], set: {B: c}}\n",
+    "network:\n  allow: ['@npm', 'GET,POST *.a.test /b/**', {host: b.test, methods: [GET]}]\n"
+    "  ask: [c.test]\n  deny: ['* /graphql graphql=mutation']\n  hosts: {a.test: 127.0.0.1}\n"
+    "  publish: ['80:81']\n  unlisted: ask\n",
+    "\ufeffprofile: strict\r\ntier: js\r\nlimits: {memory: 1.5G, time: 1h30m, cpus: 0.5, "
+    "idle: none}\r\naudit: files\r\nalerts: {upload: kill 1M}\r\nnesting: true\r\n",
+    "secrets:\n  T: {from: env, hosts: [a.test]}\ncommands: {ask: ['git push *'], deny: [rm*]}\n"
+    "mcp:\n  a: {command: [b, c], network: {allow: [d.test]}}\n"
+    "tools: {allow: ['a* .b=/c/** calls=1'], deny: [d]}\n",
+    "image: a\nhome: b\ndatabases: ['c:ro']\nscan: {gate: high, suppress: [a]}\n"
+    "audit: {retain: 2d, sinks: ['https://a.test/b']}\nreplay: {normalise: ['a+']}\n"]
+
+EVENTS = "\n".join(map(json.dumps, (
+    {"event": "start", "argv": ["sh", "a b"], "version": "1", "dir": "/"},
+    {"event": "exec", "argv": ["git"], "path": "/g", "decision": "deny", "rule": "a", "count": 2},
+    {"event": "file", "path": "a", "change": "added", "protected": True},
+    {"event": "connection", "host": "::1", "port": 1, "sent": 9 ** 19, "received": 1},
+    {"event": "request", "host": "a.test", "port": 443, "method": "GET", "path": "/"},
+    {"event": "secret", "name": "T"}, {"event": "approval", "id": "a", "state": "granted"},
+    {"event": "alert", "detector": "cpu", "text": "a"}, {"event": "overflow", "count": 9 ** 19},
+    {"event": "end", "status": 0})))
+
+RECORD = json.dumps({
+    "version": 1, "workspace": "/w%FF", "sandbox": "box", "sandbox_epoch": 1, "standing": "pending",
+    "refs": [{"top": "/w", "ref": "HEAD", "index_before": ["0 0\ta"], "index_after": ["1 1\ta"]}],
+    "uid_map": [[1, 1, 1]], "base_nested": ["a - b"], "report": {"schema": [1]}})
+
+EGRESS = fields(1, "a.test /b", "@c", 0, 0, 0, 1, 0, ["a.test=::1"], ['T={"hosts":"a.test"}'],
+                1, 2, 3)
+
 SEEDS = {
+    "audit": [parts(EVENTS, bytes([kind | seal, 0, 200]), '{"seq":2,')
+              for kind in range(4) for seal in (0, 128)],
+    "image": [*images(), gzip.compress(ROOT, mtime=0),
+              *(parts(b"", ROOT, layer) for layer in LAYERS)],
+    "policy": [parts(first, second, "git -C a push b", "x.a.test/b/c?query={a}")
+               for first in POLICIES for second in POLICIES],
+    "settings": [
+        b'\xef\xbb\xbf[remote "a"]\r\n\turl = https://a:b@c.test/d\n[credential "e"] helper = f\n'
+        b'[http]\n\textraHeader = "g" \\\n h # i\n[github] token = j ; k\n[a.b]\nc\n',
+        b'[include]\n\tpath = "../a"\n',
+        b"@a:registry=https://registry.test/a\n//registry.test/a/:_authToken='${A}b'\n",
+        b"//registry.test/:_auth=YTpi\r\n//registry.test:username=a\n"
+        b"//registry.test:_password=Yg==\n",
+        b"machine registry.test/a login b password c\nhttps://registry.test/t/a/a\n",
+        b"http://a:b%0d@proxy.test:1\nproxy.test\n.b.test, 10.0.0.0/8"],
+    "signing": [parts(
+        ssh(11) + ssh(13, ssh(key), ssh(signed)) + ssh(27, ssh(b"session-bind@openssh.com")),
+        ssh(12, 0, 0, 0, 2, ssh(key), ssh(b"a"), ssh(b"other"), ssh(b"b")) + ssh(14) + ssh(6),
+        "/a%20b?b=1&a=%2f+\nX-Amz-Date:1\nx-a:b  c\nAuthorization:AWS4-HMAC-SHA256 "
+        "Credential=a/b/c/s3/aws4_request, SignedHeaders=host;x-a, Signature=d")
+        for key in (b"the-named-key", b"the-other-key")
+        for signed in (b"SSHSIG" + ssh(b"git"),
+                       ssh(b"a") + bytes([50]) + ssh(b"b") + ssh(b"ssh-connection"))],
+    "sql": [*map(pg_archive, (14, 15, 16)), b"a.b=hash\nc.d=null", *(
+        parts('(1,"a""b",\\c)*/\'\0\r', script) for script in (
+            "CREATE TABLE t(a INT PRIMARY KEY COLLATE NOCASE, b DEFAULT 1) STRICT",
+            "CREATE TABLE t(a, b)\n/* row a */ INSERT INTO t VALUES (1.5, x'00')\n"
+            "/* keep */ SELECT * FROM t\n/* orphans a 1 */\nSELECT berm_kept('a', 1)",
+            "CREATE VIRTUAL TABLE f USING fts5(a, content='')\n/* expect a b */ SELECT 1",
+            "PRAGMA user_version = 1\nATTACH '/dev/shm/outside/a' AS a", "COMMIT",
+            "VACUUM INTO '/dev/shm/outside/a'"))],
+    "stored": [parts(RECORD, table(*before), table(*after), b"old") for before, after in (
+        ([("dir", 0, b""), ("file", 1, b"old")], [("dir", 3, b""), ("file", 1, b"new")]),
+        ([("a/b", 2, b"old"), ("out/secret", 1, b"old")],
+         [("a/b", 0, b""), ("out/secret", 0, b"")]))] + [
+        parts("", "", "", content) for content in (
+            b"a\0depends=fuse,virtio_console\0",
+            struct.pack("<16s32sQIIQ32x", b"berm-machine 1\n", b"qemu", 104, 1, 1, 1) + b"a")],
+    "text": [parts(*pair) for pair in (
+        ("a\x1b[2J\u202e\x9b'$(b)\"\\%41\U000e0041", ""), ("1.5GiB", ""), ("1h 30m", ""),
+        ("2026-02-28T23:59:59.678Z", ""), ("YWJjZA==", ""), ("/a/%2e/b;c/../d?e", "/a/*/**"),
+        ("a/../b/[c]/d.pem", "**/*.p[e-f]m"), ("a/b", "\ufeff# c\r\n/a/ \n!b\\ \n*"))],
+    "wire": [
+        frame(1, 0, ["a", "b"], ["A=b"], "/", 1, *[0] * 7, bytes(68), *[1] * 7),
+        frame(121, 1, EGRESS) + frame(84, 5, 1, "a", "b", "", "", ""),
+        frame(120, 2, EGRESS, ["v"], ["p"], ["1:2"], ["", "", ""], [], [], "a", 1, 1, *[0] * 7),
+        frame(0, 3, bytes(300)), frame(0, 4, *[1] * 11, bytes(16), "/a", "/", ["a"]),
+        *(copied("", 0o40755) + b"".join(entries) + frame(83, 0) for entries in (
+            (copied("a", 0o104755, content=b"b"), copied("a", 0o100600, content=b"c"),
+             copied("barred", 0o40755), copied("barred/a", 0o100644, content=b"b")),
+            (copied("l", 0o120777, "../../outside"), copied("l/secret", 0o100644, content=b"b")),
+            (copied("c", 0o20644), copied("../../outside/a", 0o40755))))],
     "cassette": [
         b'{"type":"berm-cassette","version":1}\r\n{"type":"start"}\n'
         b'{"type":"request","id":1,"method":"POST","url":"https://a.test/b?c=1&c=2&token=d",'
@@ -111,15 +300,24 @@ SEEDS = {
 }
 
 
+def sow(target, corpus):
+    corpus.mkdir(parents=True, exist_ok=True)
+    findings = [path.read_bytes() for path in (TOP / "fuzz/findings" / target).glob("*")]
+    for seed in SEEDS[target] + findings:
+        (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+
+
 def fuzz(target, top, *options):
     """Returns how many inputs it tried."""
-    corpus = top / "corpus"
-    corpus.mkdir()
-    for number, seed in enumerate(SEEDS[target]):
-        (corpus / str(number)).write_bytes(seed)
+    sow(target, top / "corpus")
+    # The path is relative because of fuzz/scratch.h.
     result = subprocess.run([TOP / f"build-fuzz/fuzz-{target}", "-seed=1", "-timeout=20", *options,
-                             corpus],
+                             "corpus"],
                             cwd=top, capture_output=True, text=True, errors="replace",
                             env={"UBSAN_OPTIONS": "halt_on_error=1"})
     assert result.returncode == 0, result.stderr[-6000:]
     return int(result.stderr.split("Done ")[-1].split()[0])
+
+
+if __name__ == "__main__":
+    sow(sys.argv[1], Path(sys.argv[2]))
