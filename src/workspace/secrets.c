@@ -166,7 +166,7 @@ static bool keeps_npm_line(const char *line)
 /* Keeps the section header that starts `line`, if any, and returns what follows it. */
 static const char *pass_git_header(const char *line, bool *in_credentials, struct buf *out)
 {
-    const char *start = line + strspn(line, " \t\xef\xbb\xbf");
+    const char *start = line + strspn(line, " \t\r\v\f\xef\xbb\xbf");
     const char *end = start;
 
     if (*start != '[')
@@ -181,16 +181,26 @@ static const char *pass_git_header(const char *line, bool *in_credentials, struc
     return line + strlen(header);
 }
 
-/* One line with its ending. In git's files, a backslash carries it on to the next. */
-static char *next_line(const char **text, bool joins)
+/* In git's files, a backslash carries a line on to the next, except in a comment. */
+static const char *end_of_git_line(const char *at)
+{
+    for (bool quoted = false; *at && *at != '\n'; at++) {
+        if (!quoted && (*at == '#' || *at == ';'))
+            return strchrnul(at, '\n');
+        quoted ^= *at == '"';
+        if (*at == '\\' && at[1])
+            at += at[1] == '\r' && at[2] ? 2 : 1;
+    }
+    return at;
+}
+
+/* One line with its ending, which for npm may be a CR alone. */
+static char *next_line(const char **text, bool is_npm)
 {
     const char *start = *text;
-    const char *end = start;
+    const char *end = is_npm ? start + strcspn(start, "\r\n") : end_of_git_line(start);
 
-    for (; *end && *end != '\n'; end++)
-        if (joins && *end == '\\' && end[1])
-            end += end[1] == '\r' && end[2] ? 2 : 1;
-    *text = end + (*end != '\0');
+    *text = end + (text_starts(end, "\r\n") ? 2 : *end != '\0');
     return text_slice(start, (size_t)(*text - start));
 }
 
@@ -200,8 +210,13 @@ bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean)
     bool in_credentials = false;
 
     for (const char *rest = buf_text(text); *rest;) {
-        AUTO_FREE char *whole = next_line(&rest, !is_npm);
-        const char *line = is_npm ? whole : pass_git_header(whole, &in_credentials, clean);
+        AUTO_FREE char *whole = next_line(&rest, is_npm);
+        const char *line = whole;
+
+        for (const char *before = NULL; !is_npm && line != before;) {
+            before = line;
+            line = pass_git_header(line, &in_credentials, clean);
+        }
         /* A credential helper is often a line of shell with the password in it. */
         bool secret = is_npm ? !keeps_npm_line(line)
                              : strchr(line, '=') && (in_credentials || names_a_secret(line));
