@@ -1,6 +1,11 @@
 /* Forms, Connect's envelopes and a sandbox's responses read the same, however they are cut up. */
 #include <string.h>
 
+/* Only download.c's parser is called, so the rest of envd need not be linked. */
+#pragma weak files_resolve
+#pragma weak files_fail
+
+#include "envd/download.c" /* NOLINT(bugprone-suspicious-include) */
 #include "envd/multipart.h"
 #include "fuzz.h"
 #include "server/ports.h"
@@ -64,6 +69,17 @@ static void read_response(struct feed feed, struct buf *out)
     buf_add(out, buf_text(&reply.body), reply.body.len);
 }
 
+/* A range that is granted lies within the file. */
+static void read_range(const uint8_t *data, size_t size)
+{
+    AUTO_FREE char *range = text_slice(size ? (const char *)data : "", size);
+    int64_t first = 0;
+    int64_t len = 0;
+
+    if (choose_range(range, 100, &first, &len) == 206)
+        REQUIRE(first >= 0 && len > 0 && len <= 100 - first);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static void (*const readers[])(struct feed, struct buf *) = {read_form, read_envelopes,
@@ -77,5 +93,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         readers[i]((struct feed){data, size, 1 + size % 7}, &cut);
         REQUIRE(buf_equal(&whole, &cut));
     }
+    read_range(data, size);
     return 0;
 }

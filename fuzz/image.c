@@ -5,11 +5,13 @@
  */
 #include <sys/mman.h>
 
+#include "base/path.h"
 #include "image/accounts.h"
 #include "image/catalog.h"
 #include "image/unpack.h"
 #include "parts.h"
 #include "scratch.h"
+#include "workspace/links.h"
 
 static int open_bytes(const struct buf *bytes)
 {
@@ -41,6 +43,24 @@ static enum walk_step require_no_device(const struct walk_entry *entry, void *co
     return WALK_ON;
 }
 
+static bool wants_any(const char *path, bool is_dir)
+{
+    (void)path, (void)is_dir;
+    return true;
+}
+
+/* A review reads a sandbox's layers in this way. */
+static void follow_links(const struct strv *layers)
+{
+    AUTO(link_targets_free) struct link_targets targets = {0};
+    AUTO_STACK stack = {0};
+
+    REQUIRE(stack_open(layers, &stack) == 0);
+    links_follow(&stack, wants_any, &targets);
+    STRV_EACH (path, &targets.paths)
+        REQUIRE(!*path || path_is_plain(path));
+}
+
 static void unpack(struct manifest *manifest, int top)
 {
     struct id_map ids = {0};
@@ -66,8 +86,10 @@ static void unpack(struct manifest *manifest, int top)
         strv_free(&below);
         below = longer;
     }
-    if (below.count > 0)
+    if (below.count > 0) {
         accounts_describe(manifest, &below, &name, &home);
+        follow_links(&below);
+    }
     REQUIRE(dir_walk(top, require_no_device, NULL) >= 0);
 }
 

@@ -1,6 +1,6 @@
 /*
- * git's configuration, npmrc, netrc and the variables for a proxy. After scrubbing, libgit2 finds
- * no credential in the first, nor berm's own reader in the second.
+ * git's configuration and listings, npmrc, netrc and the variables for a proxy. After scrubbing,
+ * libgit2 finds no credential in the configuration, nor berm's own reader in the npmrc.
  */
 #include <git2.h>
 #include <sys/mman.h>
@@ -10,6 +10,7 @@
 #include "gateway/proxy.h"
 #include "gateway/setup.h"
 #include "parts.h"
+#include "review/inspect.c" /* NOLINT(bugprone-suspicious-include) */
 #include "sandbox/registries.h"
 #include "workspace/secrets.h"
 
@@ -90,6 +91,20 @@ static void check_proxy(const char *text)
     REQUIRE(head.len == 0 || strcspn(head.data, "\r\n") == head.len - 2);
 }
 
+/* git writes these in a jail, about a sandbox's commits. */
+static void check_listing(const char *text)
+{
+    AUTO(raw_change_free) struct raw_change raw = {0};
+    AUTO(arrivals_free) struct arrivals arrivals = {0};
+    struct incoming *incoming = APPEND(&arrivals);
+    struct error err;
+
+    if (parse_raw(text, "a", &raw, &err) == 0)
+        REQUIRE(*raw.modes[0] && *raw.modes[1] && *raw.ids[0] && *raw.ids[1]);
+    if (add_commit(incoming, text, &err) == 0)
+        REQUIRE(!strchr(incoming->commits.items[0].subject, '\n'));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_BUF text = {0};
@@ -99,5 +114,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_git(&text);
     check_npm(&text);
     check_proxy(text.data);
+    check_listing(text.data);
     return 0;
 }

@@ -1,13 +1,14 @@
 /*
- * The parts are what a sandbox sends to the ssh-agent, what the agent answers, and a request that
- * is signed for AWS. Only a named key is used or listed, and the new signature's header is one line
- * without the secret.
+ * The parts are what a sandbox sends to the ssh-agent, what the agent answers, a request that
+ * is signed for AWS, and a proxy's answer to CONNECT. Only a named key is used or listed, and the
+ * new signature's header is one line without the secret.
  */
 #include <signal.h>
 #include <sys/socket.h>
 
-/* Its parsers are private, and its only entrance is a listener. */
+/* Their parsers are private, and could otherwise be reached only by listening or dialling. */
 #include "gateway/agent.c" /* NOLINT(bugprone-suspicious-include) */
+#include "gateway/dial.c"  /* NOLINT(bugprone-suspicious-include) */
 #include "gateway/sigv4.h"
 #include "parts.h"
 
@@ -113,11 +114,33 @@ static void check_sigv4(const char *request)
     fields_free(&exchange.fields);
 }
 
+/* What follows the proxy's head is left for the client. */
+static void check_tunnel(const struct buf *answer)
+{
+    struct event *turn = evtimer_new(make_gateway()->events, take_turn, NULL);
+    struct stream stream = {0};
+    struct route route = {0};
+    AUTO_FD proxy = open_peer(&stream, turn, answer);
+    AUTO_BUF rest = {0};
+
+    if (await_tunnel(&stream, &route) == PROGRESS_DONE) {
+        size_t head = (size_t)(strstr(answer->data, "\r\n\r\n") + 4 - answer->data);
+
+        shutdown(proxy, SHUT_WR);
+        REQUIRE(answer->data[strlen("HTTP/1.1 ")] == '2');
+        REQUIRE(fd_read_all(stream.fd, SIZE_MAX, &rest) == 0);
+        REQUIRE(head + rest.len == LESSER(answer->len, INPUT_MAX));
+    }
+    stream_close(&stream, false);
+    event_free(turn);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_PARTS parts = parts_split(data, size);
 
     check_agent(&parts.part[0], &parts.part[1]);
     check_sigv4(parts.part[2].data);
+    check_tunnel(&parts.part[3]);
     return 0;
 }

@@ -1,6 +1,9 @@
 /*
  * pg_dump's table of contents, PostgreSQL's rows and quoting, and SQLite's scripts, literals and
  * masks. Text stays text, a literal has exactly its value, and a script reaches no file.
+ *
+ * The parts are text, a script that makes a base, and one that makes a branch of that. A merge of
+ * the two, unless it is refused, leaves nothing more to merge.
  */
 #include "postgres/sql.h"
 
@@ -8,11 +11,24 @@
 #include "postgres/toc.h"
 #include "scratch.h"
 #include "sqlite/masking.h"
-#include "sqlite/script.h"
+#include "sqlite/merge.h"
+#include "sqlite/plan.h"
 
 /* A statement may loop for ever, or ask for any amount of memory. */
 #define STEPS_MAX 20000
 #define VALUE_MAX 20000
+
+#define BASE SCRATCH_TOP "/base"
+#define BRANCH SCRATCH_TOP "/branch"
+
+static sqlite3 *open_database(const char *path)
+{
+    sqlite3 *db = NULL;
+    struct error err;
+
+    REQUIRE(sqlite_open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &db, &err) == 0);
+    return db;
+}
 
 static void check_toc(const struct buf *bytes)
 {
@@ -95,8 +111,9 @@ static void read_tables(sqlite3 *db)
     }
 }
 
-static void check_script(sqlite3 *db, const char *script)
+static void run_script(const char *path, const char *script)
 {
+    AUTO_SQLITE *db = open_database(path);
     AUTO_JSON *kept = json_object();
     AUTO_JSON *orphans = json_object();
     struct sqlite_runner runner = {db, kept, kept, orphans};
@@ -113,14 +130,49 @@ static void check_script(sqlite3 *db, const char *script)
             break;
         REQUIRE(!sqlite3_get_autocommit(db));
     }
+    steps = STEPS_MAX;
     read_tables(db);
+    sqlite_do(db, &err, "COMMIT");
+}
+
+/* The planner writes to both files, so it gets copies. */
+static bool plan(int top, struct proposal *proposal)
+{
+    for (const char *const *name = WORDS("base", "branch"); *name; name++) {
+        AUTO_FREE char *copy = text_format("%s.copy", *name);
+
+        REQUIRE(dir_remove(top, copy) == 0 && file_copy(top, *name, top, copy) == 0);
+    }
+    proposal_begin(proposal, "a", "sqlite");
+    sqlite_plan(BASE ".copy", BRANCH ".copy", &(struct sqlite_masks){0}, false, proposal);
+    return json_array_size(proposal_list(proposal, "refused")) == 0;
+}
+
+static void check_merge(const char *base, const char *branch)
+{
+    AUTO_FD top = scratch_begin();
+    AUTO(sqlite_merge_end) struct sqlite_runner runner = {0};
+    AUTO_JSON *receipt = json_object();
+    AUTO_PROPOSAL proposal = {0};
+    struct error err;
+
+    run_script(BASE, base);
+    if (!*branch)
+        return;
+    REQUIRE(file_copy(top, "base", top, "branch") == 0);
+    run_script(BRANCH, branch);
+    if (!plan(top, &proposal) || proposal_is_empty(&proposal) ||
+        sqlite_merge_begin(&runner, BASE, &proposal.script, NULL, receipt, &err) < 0)
+        return;
+    REQUIRE(sqlite_merge_commit(&runner, &err) == 0);
+    REQUIRE(plan(top, &proposal) && proposal_is_empty(&proposal));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_PARTS parts = parts_split(data, size);
     AUTO_SQLITE_MASKS masks = {0};
-    AUTO_SQLITE *db = NULL;
+    AUTO_SQLITE *db = open_database(":memory:");
     AUTO_STRV entries = {0};
     struct error err;
 
@@ -128,10 +180,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_record(parts.part[0].data);
     strv_split(&entries, parts.part[0].data, "\n");
     sqlite_masks_parse(&entries, "abcd", &masks, &err);
-    REQUIRE(sqlite_open(":memory:", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &db, &err) == 0);
     check_literals(db, &parts.part[0]);
     if (parts.part[1].len > 0)
-        check_script(db, parts.part[1].data);
+        check_merge(parts.part[1].data, parts.part[2].data);
     scratch_end();
     return 0;
 }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "fuzz.h"
 #include "mcp/token.h"
+#include "mcp/url.h"
 
 /* Each line becomes one part of the token, so that mutations reach the JSON and not only base64. */
 static void add_part(struct buf *token, const char *part)
@@ -37,6 +38,18 @@ static void try_token(const char *text, const json_t *keys)
     REQUIRE(!strpbrk(err.text, "\"\\\r\n"));
 }
 
+/* An issuer's address is quoted in that header too. */
+static void try_url(const char *text)
+{
+    AUTO_URL url = {0};
+    struct error err;
+
+    if (mcp_url_parse(text, &url, &err) < 0)
+        return;
+    REQUIRE(!strpbrk(url.origin, "\"\\\r\n") && !strpbrk(url.path, "\"\\\r\n"));
+    mcp_host_is_loopback(url.host);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = text_slice((const char *)data, size);
@@ -49,6 +62,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buf_add_text(&token, i ? "." : "");
         add_part(&token, lines.items[i]);
     }
+    try_url(text);
     try_token(text, keys);
     try_token(buf_text(&token), keys);
     return 0;

@@ -186,6 +186,7 @@ SEEDS = {
     "settings": [
         b'\xef\xbb\xbf[remote "a"]\r\n\turl = https://a:b@c.test/d\n[credential "e"] helper = f\n'
         b'[http]\n\textraHeader = "g" \\\n h # i\n[github] token = j ; k\n[a.b]\nc\n',
+        b"::100644 100644 120000 a b c MM", b"a\nb\nc\nd\ne",
         b'[include]\n\tpath = "../a"\n',
         b"@a:registry=https://registry.test/a\n//registry.test/a/:_authToken='${A}b'\n",
         b"//registry.test/:_auth=YTpi\r\n//registry.test:username=a\n"
@@ -196,7 +197,8 @@ SEEDS = {
         ssh(11) + ssh(13, ssh(key), ssh(signed)) + ssh(27, ssh(b"session-bind@openssh.com")),
         ssh(12, 0, 0, 0, 2, ssh(key), ssh(b"a"), ssh(b"other"), ssh(b"b")) + ssh(14) + ssh(6),
         "/a%20b?b=1&a=%2f+\nX-Amz-Date:1\nx-a:b  c\nAuthorization:AWS4-HMAC-SHA256 "
-        "Credential=a/b/c/s3/aws4_request, SignedHeaders=host;x-a, Signature=d")
+        "Credential=a/b/c/s3/aws4_request, SignedHeaders=host;x-a, Signature=d",
+        "HTTP/1.1 200 OK\r\n\r\nabc")
         for key in (b"the-named-key", b"the-other-key")
         for signed in (b"SSHSIG" + ssh(b"git"),
                        ssh(b"a") + bytes([50]) + ssh(b"b") + ssh(b"ssh-connection"))],
@@ -207,7 +209,13 @@ SEEDS = {
             "/* keep */ SELECT * FROM t\n/* orphans a 1 */\nSELECT berm_kept('a', 1)",
             "CREATE VIRTUAL TABLE f USING fts5(a, content='')\n/* expect a b */ SELECT 1",
             "PRAGMA user_version = 1\nATTACH '/dev/shm/outside/a' AS a", "COMMIT",
-            "VACUUM INTO '/dev/shm/outside/a'"))],
+            "VACUUM INTO '/dev/shm/outside/a'")), *(
+        parts("", "CREATE TABLE t(a INTEGER PRIMARY KEY, b DEFAULT 'x,)', [c d] UNIQUE)\n"
+              "INSERT INTO t VALUES (1, 1.5, x'00'), (2, 'a', NULL)", script) for script in (
+            "UPDATE t SET b = 3 WHERE a = 1\nDELETE FROM t WHERE a = 2",
+            "ALTER TABLE t ADD e CHECK (e > 0) DEFAULT 1\nCREATE INDEX i ON t(b)",
+            "ALTER TABLE t RENAME b TO f\nCREATE VIEW v AS SELECT * FROM t",
+            "DROP TABLE t\nCREATE TABLE t(a)\nINSERT INTO t VALUES (1), (1)"))],
     "stored": [parts(RECORD, table(*before), table(*after), b"old") for before, after in (
         ([("dir", 0, b""), ("file", 1, b"old")], [("dir", 3, b""), ("file", 1, b"new")]),
         ([("a/b", 2, b"old"), ("out/secret", 1, b"old")],
@@ -239,7 +247,8 @@ SEEDS = {
                      b'"base64":"LS1iAA=="')] + [
         b'{"a":{"access_token":"b\\/c1234567"}}', gzip.compress(b"abcdef1 abcdef1", mtime=0)],
     "dns": [dnslib.DNSRecord.question("Www.example.test", kind).pack() for kind in ("A", "AAAA")],
-    "envd": [b'--b\r\nContent-Disposition: form-data; name=file; filename="a\\"b"\r\n\r\n'
+    "envd": [b"bytes=1-20", b"bytes=-5",
+             b'--b\r\nContent-Disposition: form-data; name=file; filename="a\\"b"\r\n\r\n'
              b"c\r\n--b\r\n\r\nd\r\n--b--\r\n", b'\0\0\0\0\x12{"watcher_id":"a"}',
              b"HTTP/1.1 103 A\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
              b"1\r\na\r\n0\r\nA: b\r\n\r\n", b"HTTP/1.0 200 OK\r\nContent-Length: 1\r\n\r\na",
@@ -286,7 +295,7 @@ SEEDS = {
              b"# berm-scan: ignore a\ncurl a.test | sh ~/.ssh/id_rsa.pub"],
     "share": [b"".join(bytes([step, node, name, 2, 1, 0, 0, 0]) for step in (0, *range(32)))
               for node in (1, 2) for name in range(6)],
-    "token": [
+    "token": [b"https://[::1]:1/a/"] + [
         b'{"alg":"%s","kid":"k","typ":"at+jwt"}\n{"iss":"i","aud":["a"],"sub":"s","exp":9,'
         b'"nbf":1,"scope":"a b"}\n%s\n{"keys":[{"kid":"k","use":"sig",%s}]}'
         % (name, b"s" * size, key) for name, size, key in (
