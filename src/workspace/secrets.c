@@ -213,10 +213,10 @@ bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean)
         AUTO_FREE char *whole = next_line(&rest, is_npm);
         const char *line = whole;
 
-        for (const char *before = NULL; !is_npm && line != before;) {
-            before = line;
-            line = pass_git_header(line, &in_credentials, clean);
-        }
+        /* git takes any number of headers on a line. */
+        for (const char *next;
+             !is_npm && (next = pass_git_header(line, &in_credentials, clean)) != line;)
+            line = next;
         /* A credential helper is often a line of shell with the password in it. */
         bool secret = is_npm ? !keeps_npm_line(line)
                              : strchr(line, '=') && (in_credentials || names_a_secret(line));
