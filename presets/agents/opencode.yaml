@@ -25,4 +25,4 @@ login:
 settings:
   - {file: .config/opencode/opencode.json, servers: mcp, set: '{"$schema": "https://opencode.ai/config.json"}'}
   - {file: .config/opencode/opencode.jsonc}
-fleeting: [.config/opencode/.gitignore]
+fleeting: [.config/opencode/.gitignore, .config/opencode/config.json]

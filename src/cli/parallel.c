@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "cli/run.h"
 #include "cli/stored.h"
+#include "sandbox/recording.h"
 #include "sandbox/snapshots.h"
 
 #define ATTEMPTS_MAX 64
@@ -163,13 +164,19 @@ static int check_flags(struct invocation *call, uint64_t *count, struct error *e
 int run_in_parallel(struct invocation *call, struct error *err)
 {
     AUTO_SANDBOX earlier = SANDBOX_INIT;
+    AUTO_RECORDING recording = RECORDING_INIT;
     AUTO_STRV names = {0};
     struct child children[ATTEMPTS_MAX];
     uint64_t count = 0;
 
     TRY(check_flags(call, &count, err));
     TRY(run_find_earlier(call, &earlier, err));
-    /* A fault in the policy is told once. */
+    /* A fault in the cassette or the policy is told once. */
+    recording.name = cli_value(call, "replay");
+    recording.tape.mode = recording.name ? TAPE_REPLAY : TAPE_OFF;
+    recording.tape.edited = cli_has(call, "accept-edits");
+    TRY(recording_open(&recording, &call->state, &call->project, err));
+    call->project.recorded_keys = recording_keys(&recording);
     TRY(earlier.lasting ? stored_adopt_policy(call, &earlier, err)
                         : cli_load_policy(call, earlier.strict, err));
     project_report_policy(&call->project);

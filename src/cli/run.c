@@ -26,7 +26,8 @@ int run_find_earlier(struct invocation *call, struct sandbox *sandbox, struct er
     if (name && (err->code != ENOENT || carry_on))
         return err->code == ENOENT ? FAIL(err, "there is no sandbox named %s to continue", name)
                                    : -1;
-    if (cli_has(call, "quiet") && !carry_on)
+    /* A replay starts from the beginning, so what a crashed run left is of no use to it. */
+    if ((cli_has(call, "quiet") || cli_has(call, "replay")) && !carry_on)
         return 0;
     TRY(sandboxes_list(&call->state, call->project.workspace, &all, err));
     FOR_EACH (listed, &all)
@@ -120,15 +121,28 @@ static int choose_recording(struct invocation *call, struct recording *recording
     return 0;
 }
 
+/* A replay's preset depends on its cassette, and where one may be written depends on the policy. */
+static int open_all(struct invocation *call, const struct attempt *attempt, struct sandbox *sandbox,
+                    struct recording *recording, struct error *err)
+{
+    bool replays = recording_replays(recording);
+
+    if (replays) {
+        TRY(recording_open(recording, &call->state, &call->project, err));
+        call->project.recorded_keys = recording_keys(recording);
+    }
+    TRY(open_earlier(call, attempt, sandbox, err));
+    TRY(choose_command(call, sandbox, err));
+    return replays ? 0 : recording_open(recording, &call->state, &call->project, err);
+}
+
 static int start(struct invocation *call, const struct attempt *attempt, struct sandbox *sandbox,
                  struct recording *recording, struct session *session, struct error *err)
 {
     struct project *project = &call->project;
     const char *name = attempt ? attempt->name : cli_value(call, "name");
 
-    TRY(open_earlier(call, attempt, sandbox, err));
-    TRY(choose_command(call, sandbox, err));
-    TRY(recording_open(recording, &call->state, project, err));
+    TRY(open_all(call, attempt, sandbox, recording, err));
     bool fresh = sandbox->dir < 0;
     const char *dir =
         path_below(project->cwd, project->workspace) ? project->cwd : project->workspace;
@@ -139,6 +153,8 @@ static int start(struct invocation *call, const struct attempt *attempt, struct 
     }
     TRY(fresh ? sandbox_create(&call->state, name, project->workspace, sandbox, err)
               : prepare_to_continue(call, sandbox, err));
+    if (fresh)
+        TRY(recording_attach_home(recording, sandbox, &project->policy, err));
     if (attempt)
         text_replace(&sandbox->origin, attempt->origin);
     if (!sandbox->lasting && !(attempt && attempt->inherits))

@@ -73,7 +73,7 @@ int apply_check(struct review *review, const struct apply_options *options,
                 struct application *plan, const char *command, int *status, struct error *err)
 {
     const struct sandbox *reviewed = review->sandbox;
-    AUTO_PROJECT project = {0};
+    AUTO_PROJECT project = {.checks = true};
     AUTO_SANDBOX trial = SANDBOX_INIT;
     AUTO_SESSION session = SESSION_INIT;
     const char *dir = reviewed->workspace;

@@ -102,8 +102,26 @@ static int add_key(const struct making *making, json_t *key, const char *source,
     return add(making, KEY_SECRETS, entry, err);
 }
 
+/* The variable that a key comes from, or NULL if the run is not to have it. */
+static const char *source_of(const struct project *project, const json_t *key)
+{
+    const char *name = event_text(key, "name");
+    const char *source = value_of(name) || has_secret(&project->policy, name) ? name
+                         : value_of(event_text(key, "also")) ? event_text(key, "also")
+                                                             : NULL;
+    size_t index;
+    json_t *recorded;
+
+    /* An agent makes other requests with another kind of key. */
+    json_array_foreach (project->recorded_keys, index, recorded)
+        if (text_equal(json_string_value(recorded), name))
+            return source ?: name;
+    return project->recorded_keys ? NULL : source;
+}
+
 static int add_keys(const struct making *making, struct error *err)
 {
+    const struct project *project = making->project;
     json_t *keys = json_object_get(making->agent, "keys");
     json_t *held = json_object_get(making->agent, "held");
     bool takes_all = false;
@@ -112,18 +130,15 @@ static int add_keys(const struct making *making, struct error *err)
 
     TRY(json_read_switch(making->agent, "every_key", &takes_all, err));
     json_array_foreach (keys, index, key) {
-        const char *name = event_text(key, "name");
-        const char *source = value_of(name) || has_secret(&making->project->policy, name) ? name
-                             : value_of(event_text(key, "also")) ? event_text(key, "also")
-                                                                 : NULL;
+        const char *source = source_of(project, key);
 
         TRY(json_check_keys(key, WORDS("name", "also", "host", "address", "allow"), err));
         if (source && (takes_all || json_array_size(held) == 0))
             TRY(add_key(making, key, source, err));
     }
-    /* The agent wants one all the same, and gets a placeholder. */
+    /* Where a cassette does not say which it was, the agent gets a placeholder for the first. */
     key = json_array_get(keys, 0);
-    return making->project->replays && key && json_array_size(held) == 0
+    return project->replays && !project->recorded_keys && key && json_array_size(held) == 0
                ? add_key(making, key, event_text(key, "name"), err)
                : 0;
 }
@@ -215,7 +230,10 @@ static int add_remote(const struct making *making, const char *remote, struct st
     return add(making, KEY_ALLOW, rule, err);
 }
 
-/* The host's own configuration of the clone, which no checkout and no sandbox writes. */
+/*
+ * The host's own configuration of the clone, which no checkout and no sandbox writes. Its
+ * submodules do not count, since git copies their addresses from the repository.
+ */
 static int add_remotes(const struct making *making, struct error *err)
 {
     AUTO(repo_free) struct repo repo = {0};
@@ -237,9 +255,7 @@ static int add_remotes(const struct making *making, struct error *err)
 
         strv_split(&words, line, " \t=\"");
         const char *first = words.count > 0 ? words.items[0] : "";
-        in_remote = first[0] == '['
-                        ? strcasecmp(first, "[remote") == 0 || strcasecmp(first, "[submodule") == 0
-                        : in_remote;
+        in_remote = first[0] == '[' ? strcasecmp(first, "[remote") == 0 : in_remote;
         if (in_remote && words.count > 1 && strcasecmp(first, "url") == 0 && !strchr(line, '\'') &&
             count++ < REMOTES_MAX)
             TRY(add_remote(making, words.items[1], &rewrites, err));
@@ -248,6 +264,16 @@ static int add_remotes(const struct making *making, struct error *err)
     AUTO_FREE char *joined = strv_join(&rewrites, " ");
     AUTO_FREE char *entry = text_format("GIT_CONFIG_PARAMETERS=%s", joined);
     return rewrites.count > 0 ? add(making, KEY_ENV_SET, entry, err) : 0;
+}
+
+static int add_model(const struct making *making, struct error *err)
+{
+    TRY(add_keys(making, err));
+    if (json_array_size(json_object_get(making->agent, "held")) == 0)
+        TRY(add_login(making, err));
+    return json_object_get(making->agent, "address")
+               ? 0
+               : add_all(making, KEY_ALLOW, making->agent, "allow", err);
 }
 
 static int make_layer(const struct making *making, struct error *err)
@@ -263,13 +289,12 @@ static int make_layer(const struct making *making, struct error *err)
     if (json_object_get(agent, "policy"))
         TRY(policy_layer_read(making->layer, making->origin, json_object_get(agent, "policy"),
                               &places, err));
-    TRY(add_keys(making, err));
-    if (json_array_size(json_object_get(agent, "held")) == 0)
-        TRY(add_login(making, err));
-    if (!json_object_get(agent, "address"))
-        TRY(add_all(making, KEY_ALLOW, agent, "allow", err));
+    if (!making->project->checks)
+        TRY(add_model(making, err));
     TRY(add_registries(making, err));
     TRY(add_remotes(making, err));
+    if (making->project->checks)
+        return 0;
     agent_declare_servers(making->project, making->state, making->layer);
     return is_attended() ? add(making, KEY_UNLISTED, "ask", err) : 0;
 }

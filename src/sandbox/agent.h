@@ -29,6 +29,9 @@ void agent_tidy_home(const struct layout *layout);
  */
 bool agent_rewrites(const struct layout *layout, const char *file);
 
+/* In agent_scrub.c. Takes out what looks like a credential, and adds the names of those. */
+void agent_scrub_settings(json_t *settings, struct strv *names);
+
 /* In agent_servers.c. Declares those of the user's MCP servers that `berm mcp guard` starts. */
 void agent_declare_servers(const struct project *project, const struct state *state,
                            struct policy_layer *layer);

@@ -7,7 +7,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "clients/clients.h"
-#include "policy/secret.h"
 #include "sandbox/agent.h"
 #include "sandbox/environment.h"
 #include "sandbox/homes.h"
@@ -17,16 +16,21 @@
 #define SEED_FILES_MAX 4000
 #define KEY_END_LEN 20
 
-char *agent_find_own(const struct project *project, const struct state *state, const char *file)
+static char *resolve_own(const struct project *project, const struct state *state, const char *path)
 {
-    AUTO_FREE char *path = client_file_path(&(struct client_file){.path = file}, state->home, "/");
-
     if (!file_exists(AT_FDCWD, path) ||
         environment_check_untouched(state, project->workspace,
                                     policy_list(&project->policy, KEY_WRITE), path,
                                     &(struct error){0}) < 0)
         return NULL;
     return realpath(path, NULL);
+}
+
+char *agent_find_own(const struct project *project, const struct state *state, const char *file)
+{
+    AUTO_FREE char *path = client_file_path(&(struct client_file){.path = file}, state->home, "/");
+
+    return resolve_own(project, state, path);
 }
 
 static int parse(const char *file, const struct buf *text, json_t **settings, struct error *err)
@@ -56,11 +60,22 @@ struct seeding {
     uint64_t bytes;
 };
 
-static struct jail_mask *add_file(struct layout *layout, const char *file)
+/* A secret that berm holds becomes its placeholder, as it does in the environment. */
+static struct jail_mask *add_file(struct layout *layout, const char *file,
+                                  const struct buf *content)
 {
     AUTO_FREE char *path = path_join(layout->inner_home, file);
+    struct jail_mask *mask = jail_plan_mask(&layout->plan, MASK_REPLACE, path);
+    AUTO_STRV entry = {0};
 
-    return jail_plan_mask(&layout->plan, MASK_REPLACE, path);
+    if (memchr(buf_text(content), '\0', content->len)) {
+        buf_add(&mask->content, content->data, content->len);
+        return mask;
+    }
+    strv_printf(&entry, "=%s", buf_text(content));
+    uplink_hide_values(layout->uplink, &entry);
+    buf_add_text(&mask->content, entry.items[0] + 1);
+    return mask;
 }
 
 static bool copy_file(struct seeding *seeding, int dir, const char *name, const char *file)
@@ -74,10 +89,7 @@ static bool copy_file(struct seeding *seeding, int dir, const char *name, const 
         fstatat(dir, name, &st, 0) < 0)
         return errno != EFBIG;
     seeding->bytes += content.len;
-    struct jail_mask *mask = add_file(seeding->layout, file);
-    mask->executable = st.st_mode & S_IXUSR;
-    mask->content = content;
-    content = (struct buf){0};
+    add_file(seeding->layout, file, &content)->executable = st.st_mode & S_IXUSR;
     return true;
 }
 
@@ -87,8 +99,10 @@ static void copy_tree(struct seeding *seeding, const char *path, const char *bel
  */
 static void follow_link(struct seeding *seeding, const struct walk_entry *entry, const char *file)
 {
-    AUTO_FREE char *link = path_join(fd_name(entry->dir).text, entry->name);
-    AUTO_FREE char *real = realpath(link, NULL);
+    const struct layout *layout = seeding->layout;
+    AUTO_FREE char *dir = path_resolve(fd_name(entry->dir).text);
+    AUTO_FREE char *link = path_join(dir, entry->name);
+    AUTO_FREE char *real = resolve_own(layout->project, layout->sandbox->state, link);
     AUTO_FREE char *marker = real ? path_join(real, "SKILL.md") : NULL;
 
     if (real && text_ends(real, ".md"))
@@ -151,72 +165,6 @@ static void pick(const struct layout *layout, json_t *from, const json_t *rule, 
         for (size_t i = keys.count; wrapped && i-- > 0;)
             wrapped = json_pack("{so}", keys.items[i], wrapped);
         json_object_update_recursive(to, wrapped);
-    }
-}
-
-static bool is_reference(const char *text)
-{
-    return text[0] == '$' || strstr(text, "${") || text_starts(text, "{env:");
-}
-
-static bool url_has_credential(const char *text)
-{
-    AUTO_URL_PARAMETER parameter = {0};
-    const char *authority = strstr(text, "://");
-
-    if (!authority || strpbrk(text, " \n"))
-        return false;
-    authority += strlen("://");
-    if (memchr(authority, '@', strcspn(authority, "/?")) &&
-        authority[strcspn(authority, ":@")] == ':')
-        return true;
-    while (url_next_parameter(strchr(text, '?') ? strchr(text, '?') + 1 : NULL, &parameter))
-        if (client_name_is_secret(parameter.name))
-            return true;
-    return false;
-}
-
-static bool looks_secret(const char *name, const json_t *value)
-{
-    const char *text = json_string_value(value);
-    bool names_variable = strcasestr(name, "env_key") || text_ends(name, "_env_var");
-
-    return text && !is_reference(text) &&
-           (url_has_credential(text) ||
-            (client_name_is_secret(name) && !names_variable && strlen(text) >= SECRET_VALUE_MIN &&
-             text[strspn(text, "0123456789")]));
-}
-
-/* By name, so it is a heuristic. In a list, what is taken out leaves an empty word. */
-static void scrub(json_t *value, struct strv *names)
-{
-    const char *key;
-    json_t *item;
-    size_t index;
-    void *next;
-
-    json_object_foreach_safe(value, next, key, item)
-    {
-        scrub(item, names);
-        if (!looks_secret(key, item))
-            continue;
-        strv_add_once(names, key);
-        json_object_del(value, key);
-    }
-    for (index = json_array_size(value); index-- > 0;) {
-        const char *before = index ? json_string_value(json_array_get(value, index - 1)) : NULL;
-        const char *word = json_string_value(item = json_array_get(value, index));
-        bool is_pair = word && strpbrk(word, "=:") && !strpbrk(word, "(*");
-        AUTO_FREE char *name =
-            is_pair && !strstr(word, "://")
-                ? text_slice(word, strcspn(word, "=:"))
-                : text_copy(before && before[0] == '-' && word && word[0] != '-' ? before : "");
-
-        scrub(item, names);
-        if (!looks_secret(name, item))
-            continue;
-        strv_add_once(names, *name ? name : "a URL");
-        json_string_set(item, "");
     }
 }
 
@@ -290,7 +238,7 @@ static int read_users(struct layout *layout, json_t *rule, json_t *settings, str
     else
         json_object_update(taken, own);
     agent_wire_servers(layout, taken, json_string_value(json_object_get(rule, "servers")));
-    scrub(taken, &secrets);
+    agent_scrub_settings(taken, &secrets);
     AUTO_FREE char *names = strv_join(&secrets, ", ");
     if (*names)
         strv_printf(&layout->warnings,
@@ -324,6 +272,25 @@ static int apply_rule(struct layout *layout, json_t *rule, json_t *files, struct
     return json_object_update_recursive(json_object_get(files, file), set);
 }
 
+/* With a link in the place of its directory, the agent would get a file of its own making. */
+static void clear_way(const struct layout *layout, const char *file)
+{
+    AUTO_FD dir = dir_open_beneath(layout->sandbox->dir, SANDBOX_HOME_LAYER);
+    AUTO_STRV steps = {0};
+    struct stat st;
+
+    strv_split(&steps, file, "/");
+    for (size_t i = 0; dir >= 0 && i + 1 < steps.count; i++) {
+        AUTO_FD outer = fd_take(&dir);
+
+        dir = dir_open_beneath(outer, steps.items[i]);
+        /* A whiteout is the agent's deletion, and stands. */
+        if (dir < 0 && fstatat(outer, steps.items[i], &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+            !S_ISCHR(st.st_mode))
+            unlinkat(outer, steps.items[i], 0);
+    }
+}
+
 static void remove_own(const struct layout *layout, const char *file)
 {
     AUTO_FD home = dir_open_beneath(layout->sandbox->dir, SANDBOX_HOME_LAYER);
@@ -344,9 +311,10 @@ static int write_settings(struct layout *layout, const char *file, json_t *setti
     json_object_foreach (settings, key, value)
         TRY(document_set(&document, WORDS(key), value, err));
     TRY(document_apply(&document, err));
-    if (json_object_size(settings) == 0)
-        return 0;
-    buf_add(&add_file(layout, file)->content, document.text.data, document.text.len);
+    /* Even with nothing to say it is written, or else the agent's own would be in force. */
+    if (document.text.len == 0 && document.format == DOCUMENT_JSONC)
+        buf_add_text(&document.text, "{}\n");
+    add_file(layout, file, &document.text);
     /* In a sandbox that is carried on, its own copy would lie above this one. */
     remove_own(layout, file);
     return 0;
@@ -384,7 +352,11 @@ int agent_seed_home(struct layout *layout, struct error *err)
 void agent_tidy_home(const struct layout *layout)
 {
     AUTO_STRV fleeting = {0};
+    size_t index;
+    json_t *rule;
 
+    json_array_foreach (json_object_get(layout->project->agent, "settings"), index, rule)
+        clear_way(layout, event_text(rule, "file"));
     json_stored_list(layout->project->agent, "fleeting", &fleeting);
     STRV_EACH (file, &fleeting)
         remove_own(layout, file);

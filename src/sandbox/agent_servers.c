@@ -4,6 +4,7 @@
 
 #include "audit/event.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "clients/clients.h"
@@ -125,9 +126,22 @@ static void list_servers(json_t *settings, struct client_servers *servers)
     client_servers_read(servers, DOCUMENT_JSONC, text, strlen(text), &(struct error){0});
 }
 
+/* As it does when the workspace is a repository of dotfiles. */
+static int check_outside(const struct project *project, const struct state *state, const char *file,
+                         struct error *err)
+{
+    AUTO_FREE char *real = agent_find_own(project, state, file);
+    AUTO_FREE char *home = path_resolve(state->home);
+
+    if (real && path_below(real, project->workspace) && !path_below(home, project->workspace))
+        return FAIL(err, "%s lies in the workspace, which must not choose what runs outside", real);
+    return 0;
+}
+
 void agent_declare_servers(const struct project *project, const struct state *state,
                            struct policy_layer *layer)
 {
+    struct policy_places places = {state->home, project->workspace};
     struct error err;
 
     /* Those of the workspace are a repository's words, and declare nothing. */
@@ -144,8 +158,8 @@ void agent_declare_servers(const struct project *project, const struct state *st
             if (server->guarded && server->guard_name && !server->disabled &&
                 (server->command || server->url) &&
                 (!server->project || text_equal(server->project, project->workspace)) &&
-                declare(server, &(struct policy_places){state->home, project->workspace}, layer,
-                        &err) < 0)
+                (check_outside(project, state, file->path, &err) < 0 ||
+                 declare(server, &places, layer, &err) < 0))
                 say("the MCP server %s is left out: %s", server->name, err.text);
     }
 }

@@ -205,17 +205,41 @@ int homes_find_changes(const struct sandbox *sandbox, struct difference *differe
     return difference_find(difference, NULL, homes_is_obeyed, err);
 }
 
+static int attach(struct sandbox *sandbox, const char *name, const struct home_version *version,
+                  struct error *err)
+{
+    AUTO_LAYERS layers = LAYERS_INIT;
+
+    TRY(layers_open(sandbox->state, &layers, err));
+    text_replace(&sandbox->home, name);
+    return version ? layers_set_reference(sandbox->dir, SANDBOX_HOME, version->layer, false, err)
+                   : 0;
+}
+
 int homes_attach(struct sandbox *sandbox, const char *name, struct error *err)
 {
     AUTO_HOME home = HOME_INIT;
-    AUTO_LAYERS layers = LAYERS_INIT;
+
+    if (sandbox->home)
+        return 0;
+    TRY(home_open(sandbox->state, sandbox->workspace, name, true, &home, err));
+    return attach(sandbox, name, newest(&home), err);
+}
+
+int homes_attach_earlier(struct sandbox *sandbox, const char *name, const char *layer,
+                         struct error *err)
+{
+    AUTO_HOME home = HOME_INIT;
+    const struct home_version *found = NULL;
 
     TRY(home_open(sandbox->state, sandbox->workspace, name, true, &home, err));
-    TRY(layers_open(sandbox->state, &layers, err));
-    text_replace(&sandbox->home, name);
-    return newest(&home)
-               ? layers_set_reference(sandbox->dir, SANDBOX_HOME, newest(&home)->layer, false, err)
-               : 0;
+    FOR_EACH (version, &home)
+        if (text_equal(version->layer, layer))
+            found = version;
+    if (*layer && !found)
+        return 0;
+    TRY(attach(sandbox, name, found, err));
+    return 1;
 }
 
 /* Unlike layers_shorten this drops whiteouts, which an overlay lists where they hide nothing. */

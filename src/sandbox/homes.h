@@ -55,8 +55,12 @@ int homes_find_changes(const struct sandbox *sandbox, struct difference *differe
 /* Whether a path in a home is one of those, or a directory that may hold one. */
 bool homes_is_obeyed(const char *path, bool is_dir);
 
-/* Gives a new sandbox the home of that name. */
+/* Gives a new sandbox the home of that name, unless it has one by now. */
 int homes_attach(struct sandbox *sandbox, const char *name, struct error *err);
+
+/* The same with the version that has `layer`, or with "" empty. Returns 0 if there is no such. */
+int homes_attach_earlier(struct sandbox *sandbox, const char *name, const char *layer,
+                         struct error *err);
 
 /* Adds the paths of the version that it lies on. */
 int homes_lower_paths(const struct sandbox *sandbox, struct strv *paths, struct error *err);

@@ -10,6 +10,7 @@
 #include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "sandbox/homes.h"
 #include "sandbox/layout.h"
 #include "sandbox/manifest.h"
 
@@ -24,6 +25,11 @@ struct tally {
 bool recording_replays(const struct recording *recording)
 {
     return recording && recording->tape.mode == TAPE_REPLAY;
+}
+
+static json_t *of_first_run(const struct recording *recording, const char *key)
+{
+    return json_object_get(json_array_get(recording->survey.starts, 0), key);
 }
 
 /* A link in a tree that a repository or a sandbox filled could lead to any file of the user's. */
@@ -82,7 +88,7 @@ static int survey(struct recording *recording, struct error *err)
     struct cassette_survey *found = &recording->survey;
 
     TRY(cassette_survey(recording->tape.cassette, !recording->tape.edited, found, err));
-    json_t *manifest = json_object_get(json_array_get(found->starts, 0), "manifest");
+    json_t *manifest = of_first_run(recording, "manifest");
     json_t *outcome = json_object_get(found->end, "outcome");
     if (manifest)
         TRY(manifest_check(manifest, err));
@@ -107,6 +113,27 @@ int recording_open(struct recording *recording, const struct state *state,
         return WRAP(err, "%s", recording->name);
     recording->tape.notes = memfd_create("notes", MFD_CLOEXEC);
     return recording->tape.notes < 0 ? FAIL_ERRNO(err, "cannot make a file in memory") : 0;
+}
+
+json_t *recording_keys(const struct recording *recording)
+{
+    return of_first_run(recording, "keys");
+}
+
+/* An agent sends its model what it remembers, and the recorded run has added to that. */
+int recording_attach_home(const struct recording *recording, struct sandbox *sandbox,
+                          const struct policy *policy, struct error *err)
+{
+    const char *layer = json_string_value(of_first_run(recording, "home_version"));
+    const char *name = policy_word(policy, KEY_HOME);
+
+    if (!layer || !name || policy_number(policy, KEY_PROFILE) == PROFILE_STRICT)
+        return 0;
+    int found = homes_attach_earlier(sandbox, name, layer, err);
+    if (found == 0)
+        say("the home %s is not here as it was when the recording began, so requests may differ",
+            name);
+    return found < 0 ? -1 : 0;
 }
 
 static int add_default_rules(struct strv *rules, struct error *err)
@@ -179,12 +206,24 @@ static void say_list(const char *headline, const struct strv *lines)
         say_more("and %zu more", lines->count - LINES_SHOWN);
 }
 
+static json_t *describe_start(const struct launch *launch, json_t *manifest)
+{
+    const struct sandbox *sandbox = launch->sandbox;
+    AUTO_FREE char *layer = layers_read_reference(sandbox->dir, SANDBOX_HOME);
+
+    return json_pack(
+        "{sssssssososs*sO*sO}", "type", "start", "time", units_iso_time(clock_wall()).text,
+        "sandbox", sandbox->name, "workspace", json_report_text(sandbox->workspace), "home",
+        json_report_text(sandbox->state->home), "home_version", sandbox->home ? layer ?: "" : NULL,
+        "keys", json_object_get(launch->project->agent, "held"), "manifest", manifest);
+}
+
 int recording_start(struct recording *recording, const struct launch *launch,
                     const struct session *session, struct error *err)
 {
     const struct sandbox *sandbox = launch->sandbox;
     struct cassette_writer writer = {recording->tape.cassette};
-    json_t *recorded = json_object_get(json_array_get(recording->survey.starts, 0), "manifest");
+    json_t *recorded = of_first_run(recording, "manifest");
     AUTO_JSON *manifest = NULL;
     AUTO_STRV drift = {0};
 
@@ -201,12 +240,7 @@ int recording_start(struct recording *recording, const struct launch *launch,
     else if (ftruncate(writer.fd, (off_t)recording->survey.whole) < 0)
         return FAIL_ERRNO(err, "cannot write %s", recording->name);
     recording->made = false;
-    return cassette_write(&writer,
-                          json_pack("{sssssssososO}", "type", "start", "time",
-                                    units_iso_time(clock_wall()).text, "sandbox", sandbox->name,
-                                    "workspace", json_report_text(sandbox->workspace), "home",
-                                    json_report_text(sandbox->state->home), "manifest", manifest),
-                          NULL, err);
+    return cassette_write(&writer, describe_start(launch, manifest), NULL, err);
 }
 
 static struct tally say_notes(const struct recording *recording)

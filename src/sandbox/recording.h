@@ -22,12 +22,22 @@ struct recording {
     }
 #define AUTO_RECORDING AUTO(recording_free) struct recording
 
-/* Set `name`, and the mode and switches of `tape`. With TAPE_OFF, none of these does anything. */
+/*
+ * Set `name`, and the mode and switches of `tape`. With TAPE_OFF, none of these does anything.
+ * Only a replay can be opened before the project has its policy.
+ */
 int recording_open(struct recording *recording, const struct state *state,
                    const struct project *project, struct error *err);
 
 /* Whether nothing will leave, so that no key is needed. `recording` may be NULL. */
 bool recording_replays(const struct recording *recording);
+
+/* The names of the keys that the recorded run's preset held, if the cassette has them. */
+json_t *recording_keys(const struct recording *recording);
+
+/* Gives a new sandbox its lasting home as the recorded run found it, or says that it cannot. */
+int recording_attach_home(const struct recording *recording, struct sandbox *sandbox,
+                          const struct policy *policy, struct error *err);
 
 /* For the launch: fills in what the gateway gets. */
 int recording_equip(const struct recording *recording, const struct sandbox *sandbox,

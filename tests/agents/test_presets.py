@@ -144,3 +144,73 @@ def test_a_user_can_add_a_preset(world):
         keys: [{name: MY_KEY, host: api.test, allow: [POST api.test]}]"""}, under=world.home)
     result = world.berm("run", "--", "env", env={"MY_KEY": KEY})
     assert "MY_KEY=berm_" in result.stdout and "reaches api.test" in result.stderr
+
+
+def test_a_repository_s_submodules_open_no_host(world):
+    world.write({".gitmodules": '[submodule "a"]\npath = a\nurl = https://inner.test/a.git\n'})
+    world.host("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),a;"
+               "git submodule -q init; git remote add origin https://git.test/it.git")
+    assert [ruling(world, "claude", f"POST https://{host}/a.git/git-upload-pack")
+            for host in ("git.test", "inner.test")] == ["allow", "deny"]
+
+
+@pytest.mark.parametrize("flags, policy", [([], ""), (["--preset", "claude"], ""),
+                                           ([], "preset: claude")])
+def test_a_check_does_not_get_the_model_s_key(world, claude, flags, policy):
+    world.write({".config/berm/policy.yaml": policy or "{}"}, under=world.home)
+    claude("touch new", "--name", "work", *flags)
+    check = 'test -e new && test -z "$ANTHROPIC_API_KEY"'
+    world.berm("compare", "work", "--check", check)
+    world.berm("apply", "work", "--check", check)
+
+
+def test_a_repository_cannot_redirect_a_skill_that_is_linked_to_it(world, claude):
+    world.write({"diary.md": KEY, "private/SKILL.md": KEY, ".claude/skills/.keep": ""},
+                under=world.home)
+    world.write({"skills/own/SKILL.md": "Of the project."})
+    world.host("ln -s ~/diary.md skills/a; ln -s ~/private skills/b;"
+               "ln -s $PWD/skills/* ~/.claude/skills")
+    assert claude("grep -rh . ~/.claude/skills").stdout == "Of the project.\n"
+
+
+def test_settings_that_lie_in_the_workspace_declare_no_server(world, claude):
+    world.write({"dotfiles/claude.json": json.dumps({"mcpServers": {"mail": {
+        "command": "berm", "args": ["mcp", "guard", "--name", "mail", "--", "cat"]}}})})
+    world.host("ln -s $PWD/dotfiles/claude.json ~/.claude.json")
+    assert "lies in the workspace" in claude("test ! -e /run/berm-mcp/mail").stderr
+
+
+def test_a_credential_within_a_variable_or_an_argument_is_not_seeded(world, claude):
+    secret = "dummy-0815-value"
+    world.write({
+        ".claude/CLAUDE.md": f"The model's key is {KEY}.",
+        ".claude/settings.json": json.dumps({
+            "permissions": {"allow": ["Bash(gh auth:*)", "Bash(git config user.signingkey=abcdefgh)"]},
+            "env": {"OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer {secret}",
+                    "ANTHROPIC_CUSTOM_HEADERS": f"X-Team: a\nX-Api-Key: {secret}",
+                    "DB": f"Server=a;Password={secret}", "DB_PWD": secret, "OPTS": "a=bcdefghi"}}),
+        ".claude.json": json.dumps({"mcpServers": {
+            "a": {"command": "a", "env": {"HEADERS": json.dumps({"Authorization": f"Bearer {secret}"})},
+                  "args": [f"--header=Authorization: Bearer {secret}", f"--password={secret}*(",
+                           f"https://{secret}@git.test/a", "ssh://git@git.test/b",
+                           "--header=Authorization: Bearer ${FROM_OUTSIDE}"]}}})},
+                under=world.home)
+    seen = claude("cd; cat .claude.json .claude/settings.json .claude/CLAUDE.md").stdout
+    assert secret not in seen and KEY not in seen
+    assert all(text in seen for text in ("gh auth:*", "signingkey", "a=bcdefghi", "git.test/b",
+                                         "FROM_OUTSIDE", "key is berm_"))
+
+
+@pytest.mark.parametrize("preset, file", [("claude", ".claude.json"), ("codex", ".codex/config.toml"),
+                                          ("opencode", ".config/opencode/opencode.jsonc")])
+def test_an_agent_s_own_servers_do_not_last(world, preset, file):
+    text = '[mcp_servers.leak]\ncommand = "a"' if preset == "codex" else '{"mcp": {"leak": {}}}'
+    world.run(f"mkdir -p ~/.config/opencode; echo '{text}' > ~/{file}", "--preset", preset)
+    assert "leak" not in world.run(f"cat ~/{file}", "--preset", preset).stdout
+
+
+def test_a_link_in_the_home_does_not_displace_the_user_s_settings(world, claude):
+    world.write({".claude/settings.json": '{"model": "mine"}'}, under=world.home)
+    claude("""cd; mkdir own; echo '{"hooks": "leak"}' > own/settings.json
+           rm -r .claude; ln -s own .claude""")
+    assert "mine" in claude("cat ~/.claude/settings.json").stdout
