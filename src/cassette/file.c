@@ -12,6 +12,7 @@
 #define SUM_OPENING ",\"sum\":\""
 #define SUM_FIELD_LEN (sizeof(SUM_OPENING) - 1 + CASSETTE_SUM_LEN + 2)
 #define BASE64_OPENING ",\"base64\":\""
+#define TYPE_KEY "\"type\":"
 #define BOM "\xef\xbb\xbf"
 
 static ssize_t read_at(int fd, uint64_t offset, size_t len, struct buf *out)
@@ -173,9 +174,13 @@ static int check_version(struct cassette_reader *reader, struct error *err)
     return 0;
 }
 
+/* The type comes first, unless a tool has sorted the keys. */
 static bool has_type(const struct cassette_reader *reader, const char *quoted)
 {
-    return memmem(reader->line, LESSER(reader->span.len, 20), quoted, strlen(quoted));
+    const char *key = memmem(reader->line, reader->span.len, TYPE_KEY, strlen(TYPE_KEY));
+    size_t rest = key ? reader->span.len - (size_t)(key - reader->line) : 0;
+
+    return key && memmem(key, LESSER(rest, 20), quoted, strlen(quoted));
 }
 
 int cassette_survey(int fd, bool check_sums, struct cassette_survey *survey, struct error *err)
@@ -298,7 +303,11 @@ const char *cassette_text(const json_t *record, const char *key)
 
 bool cassette_body(const json_t *record, struct buf *body)
 {
+    const json_t *text = json_object_get(record, "text");
+    const json_t *encoded = json_object_get(record, "base64");
+
     buf_add_text(body, cassette_text(record, "text"));
-    return !json_object_get(record, "base64") ||
-           base64_decode(cassette_text(record, "base64"), body);
+    return (!text || json_is_string(text)) &&
+           (!encoded ||
+            (json_is_string(encoded) && base64_decode(json_string_value(encoded), body)));
 }

@@ -18,25 +18,13 @@
 #define COOKIE_MIN 16
 
 /* In lower case, and without "_" and "-". */
-static const char *const token_names[] = {"accesstoken",
-                                          "refreshtoken",
-                                          "idtoken",
-                                          "clientsecret",
-                                          "clientassertion",
-                                          "assertion",
-                                          "subjecttoken",
-                                          "sessiontoken",
-                                          "authtoken",
-                                          "secretaccesskey",
-                                          "codeverifier",
-                                          "devicecode",
-                                          "apikey",
-                                          "rawkey",
-                                          "privatetoken",
-                                          "password",
-                                          "token",
-                                          "secret",
-                                          NULL};
+static const char *const token_names[] = {"accesstoken",     "refreshtoken",    "idtoken",
+                                          "clientsecret",    "clientassertion", "assertion",
+                                          "subjecttoken",    "sessiontoken",    "authtoken",
+                                          "secretaccesskey", "codeverifier",    "devicecode",
+                                          "apikey",          "rawkey",          "privatetoken",
+                                          "password",        "passwd",          "privatekey",
+                                          "token",           "secret",          NULL};
 static const char *const signature_names[] = {
     "sig", "signature", "xamzsignature", "xamzsecuritytoken", "xgoogsignature", "jwt", NULL};
 
@@ -123,8 +111,13 @@ static void learn_from_credentials(struct scrubber *scrubber, const char *value)
 
     learn(scrubber, last, TOKEN_MIN);
     if (strncasecmp(value, "Basic ", 6) == 0 && base64_decode(last, &pair) &&
-        strchr(buf_text(&pair), ':'))
-        learn(scrubber, strchr(buf_text(&pair), ':') + 1, TOKEN_MIN);
+        strchr(buf_text(&pair), ':')) {
+        char *colon = strchr(pair.data, ':');
+
+        /* Some services take their key in the user's place. */
+        *colon = '\0';
+        learn(scrubber, colon[1] ? colon + 1 : pair.data, TOKEN_MIN);
+    }
 }
 
 /* A cookie keeps its name and attributes, so that a client takes it in a replay too. */
@@ -169,9 +162,10 @@ static void scrub_parameters(struct scrubber *scrubber, char *at, bool is_form)
     bool is_oauth = strstr(at, "grant_type=") || strstr(at, "state=");
 
     while (*at) {
-        size_t name_len = strcspn(at, "=&#");
+        size_t name_len = strcspn(at, is_form ? "=&#" : "=&#?");
         char *value = at + name_len + (at[name_len] == '=');
-        size_t len = strcspn(value, is_form ? "&\r\n" : "&#> ");
+        /* A header such as Link has several URLs. */
+        size_t len = at[name_len] == '?' ? 0 : strcspn(value, is_form ? "&\r\n" : "&#> ");
 
         if (is_among(token_names, at, name_len) || is_among(signature_names, at, name_len) ||
             (is_oauth && is_among(WORDS("code"), at, name_len)) ||
@@ -187,8 +181,12 @@ static void scrub_parameters(struct scrubber *scrubber, char *at, bool is_form)
 
 void scrub_url(struct scrubber *scrubber, char *url)
 {
-    char *query = strpbrk(url, "?#");
+    char *authority = strstr(url, "://") ? strstr(url, "://") + strlen("://") : NULL;
+    char *end = authority ? memrchr(authority, '@', strcspn(authority, "/?#> ")) : NULL;
 
+    if (end)
+        memset(authority, '*', (size_t)(end - authority));
+    char *query = strpbrk(url, "?#");
     if (query)
         scrub_parameters(scrubber, query + 1, false);
 }
@@ -210,34 +208,40 @@ static void mask_member(struct buf *body, const char *key)
 
 /* Tokens are at the top, or in an envelope. What lies deeper is content, such as a model's. */
 static void learn_from_json(struct scrubber *scrubber, json_t *object, unsigned depth,
-                            struct buf *body)
+                            struct strv *keys)
 {
     const char *key;
     json_t *value;
 
+    for (size_t i = 0; depth < 2 && i < json_array_size(object); i++)
+        learn_from_json(scrubber, json_array_get(object, i), depth + 1, keys);
     json_object_foreach (object, key, value) {
         if (json_is_string(value) &&
             (is_among(token_names, key, strlen(key)) ||
              (text_equal(key, "code") && json_object_get(object, "grant_type")))) {
             learn(scrubber, json_string_value(value), TOKEN_MIN);
             if (!strv_has(&scrubber->placeholders, json_string_value(value)))
-                mask_member(body, key);
+                strv_add_once(keys, key);
         } else if (depth < 2) {
-            learn_from_json(scrubber, value, depth + 1, body);
+            learn_from_json(scrubber, value, depth + 1, keys);
         }
     }
 }
 
 void scrub_document(struct scrubber *scrubber, const char *type, struct buf *body)
 {
+    AUTO_STRV keys = {0};
+
     if (body->len == 0 || body->len > SCRUB_DOCUMENT_MAX)
         return;
     AUTO_JSON *document = json_loadb(body->data, body->len, 0, NULL);
     if (document)
-        learn_from_json(scrubber, document, 0, body);
+        learn_from_json(scrubber, document, 0, &keys);
     else if ((type && strcasestr(type, "x-www-form-urlencoded")) ||
              text_starts(body->data, "access_token="))
         scrub_parameters(scrubber, body->data, true);
+    STRV_EACH (key, &keys)
+        mask_member(body, key);
 }
 
 static void overwrite(char *bytes, size_t len, const char *sought, const char *with)

@@ -23,7 +23,7 @@ const char *scrub_add_placeholder(struct scrubber *scrubber, const char *name,
 /* Learns from a header, and returns its line for the cassette. */
 char *scrub_header(struct scrubber *scrubber, const char *name, const char *value);
 
-/* Masks the credentials in the query of a URL, in place. */
+/* Masks the credentials in a URL, or in a header that has one, in place. */
 void scrub_url(struct scrubber *scrubber, char *url);
 
 /* Learns from a whole body of JSON or a form, such as OAuth's, and masks them in place. */

@@ -180,6 +180,10 @@ int run_in_parallel(struct invocation *call, struct error *err)
     TRY(earlier.lasting ? stored_adopt_policy(call, &earlier, err)
                         : cli_load_policy(call, earlier.strict, err));
     project_report_policy(&call->project);
+    /* They cannot share the port of a log-in's callback, and have no input to log in with. */
+    struct setting *published = &call->project.policy.settings[KEY_PUBLISH];
+    if (published->origin && text_starts(published->origin, "preset "))
+        strv_free(&published->list);
     const char *named = earlier.dir >= 0 ? earlier.name : cli_value(call, "name");
     AUTO_FREE char *origin = named ? text_copy(named) : sandbox_invent_name(0);
     TRY(name_attempts(&call->state, origin, count, &names, err));

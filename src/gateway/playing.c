@@ -52,7 +52,7 @@ static bool read_fields(const struct tape *tape, const json_t *lines, struct fie
         if (!fields_receive(fields, line, name_len, buf_text(&renamed), renamed.len))
             return false;
     }
-    return true;
+    return !lines || json_is_array(lines);
 }
 
 static bool is_textual(const struct fields *response)

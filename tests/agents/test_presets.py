@@ -214,3 +214,8 @@ def test_a_link_in_the_home_does_not_displace_the_user_s_settings(world, claude)
     claude("""cd; mkdir own; echo '{"hooks": "leak"}' > own/settings.json
            rm -r .claude; ln -s own .claude""")
     assert "mine" in claude("cat ~/.claude/settings.json").stdout
+
+
+def test_parallel_attempts_do_not_compete_for_the_port_of_a_log_in(screen):
+    screen.type("berm run --preset codex --parallel 3 -- sleep 0.3; echo ended $?", "ended 0")
+    assert screen.text().count("exited with 0") == 3

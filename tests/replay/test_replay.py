@@ -89,6 +89,17 @@ def test_no_credential_is_recorded_and_none_is_needed(world, servers, tape):
     assert len(web.requests) == 4
 
 
+def test_credentials_are_found_in_lists_links_and_user_names(world, servers, tape):
+    servers.web({"/keys": lambda handler: handler.answer(
+        json.dumps([{"token": "s3cret-listed"}, {"private_key": "s3cret-private"}]),
+        Location="https://me:s3cret-password@api.test/kept",
+        Link='<https://api.test/?page=1>; rel="a", <https://api.test/?token=s3cret-linked>')})
+    script = f"{CURL}/keys -u s3cret-as-user: -d copy=s3cret-as-user"
+    record(world, tape, script)
+    assert "s3cret" not in tape.read_text() and "@api.test/kept" in tape.read_text()
+    assert "replayed 1 exchange" in replay(world, tape, script).stderr
+
+
 AGENT = r"""
 import gzip, json, subprocess, sys, urllib.request
 words, coding = json.loads(sys.argv[1]), sys.argv[2]
@@ -163,6 +174,9 @@ def test_a_damaged_cassette_is_named_by_line(world, servers, tape):
     whole = tape.read_text()
     lines = whole.splitlines(keepends=True)
 
+    def sorted_lines(changed):
+        return "".join(json.dumps(each, sort_keys=True) + "\n" for each in changed)
+
     def attempt(text, *flags, status=125):
         tape.write_bytes(text.encode())
         return replay(world, tape, script, *flags, status=status)
@@ -172,6 +186,13 @@ def test_a_damaged_cassette_is_named_by_line(world, servers, tape):
     assert "line 3 was edited, or lines before" in attempt("".join(lines[:2] + lines[3:])).stderr
     assert "line 3: no request with the id 1" in attempt("".join(lines[:2] + lines[3:]),
                                                          "--accept-edits").stderr
+    for kind, change in ("chunk", {"text": {"a": 1}}), ("response", {"headers": {"A": "b"}}):
+        mistyped = [each | change if each["type"] == kind else each
+                    for each in map(json.loads, lines)]
+        result = attempt(sorted_lines(mistyped), "--accept-edits", status=None)
+        assert result.returncode and "line 3 of the cassette is malformed" in result.stderr
+    assert "identical" in attempt(sorted_lines(map(json.loads, lines)), "--accept-edits",
+                                  status=0).stderr
     assert "cut off in line 7" in attempt("".join(lines[:6]) + lines[6][:30], status=1).stderr
     assert "cut off after line 6" in attempt("".join(lines[:6]), status=1).stderr
     assert "version 2" in attempt(whole.replace('"version":1', '"version":2', 1)).stderr
@@ -293,3 +314,18 @@ def test_a_guest_records_and_replays(world, servers, tape):
     servers.web({"/count": counter()})
     record(world, tape, f"{CURL}/count")
     assert replay(world, tape, f"{CURL}/count").stdout == "number 1\n"
+
+
+def test_a_replay_starts_from_the_recorded_home_and_leaves_it_alone(world, servers, tape):
+    servers.web()
+    home = "--home", "agent"
+    script = f"touch ~/memory; {CURL}/model --data-binary @$HOME/memory; echo learnt >> ~/memory"
+    for earlier in "true", "echo first > ~/memory":
+        world.run(earlier, *home)
+        record(world, tape, script, *home)
+        world.run("echo later > ~/memory", *home)
+        assert "identical" in replay(world, tape, script, *home).stderr
+        assert world.run("cat ~/memory", *home).stdout == "later\n"
+        assert "recorded 0 more" in replay(world, tape, script, *home, "--resume").stderr
+    world.berm("home", "rm", "agent")
+    assert "home agent is not here as it was" in replay(world, tape, script, *home, status=1).stderr
