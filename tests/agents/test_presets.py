@@ -52,7 +52,8 @@ def test_the_project_s_registries_and_remotes_are_for_fetching(world, claude):
 
 def test_git_fetch_works_with_a_remote_that_is_named_for_ssh(world, servers, claude):
     servers.web({"/": lambda handler: handler.git(str(world.top))})
-    world.host(f"git clone -q --bare . {world.top}/it.git; git remote add origin git@api.test:it.git")
+    world.host(f"git clone -q --bare . {world.top}/it.git;"
+               "git remote add origin git@api.test:it.git")
     assert "origin/main" in claude("git fetch; git branch -r").stdout
 
 
@@ -185,12 +186,14 @@ def test_a_credential_within_a_variable_or_an_argument_is_not_seeded(world, clau
     world.write({
         ".claude/CLAUDE.md": f"The model's key is {KEY}.",
         ".claude/settings.json": json.dumps({
-            "permissions": {"allow": ["Bash(gh auth:*)", "Bash(git config user.signingkey=abcdefgh)"]},
+            "permissions": {"allow": ["Bash(gh auth:*)",
+                                      "Bash(git config user.signingkey=abcdefgh)"]},
             "env": {"OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer {secret}",
                     "ANTHROPIC_CUSTOM_HEADERS": f"X-Team: a\nX-Api-Key: {secret}",
                     "DB": f"Server=a;Password={secret}", "DB_PWD": secret, "OPTS": "a=bcdefghi"}}),
         ".claude.json": json.dumps({"mcpServers": {
-            "a": {"command": "a", "env": {"HEADERS": json.dumps({"Authorization": f"Bearer {secret}"})},
+            "a": {"command": "a",
+                  "env": {"HEADERS": json.dumps({"Authorization": f"Bearer {secret}"})},
                   "args": [f"--header=Authorization: Bearer {secret}", f"--password={secret}*(",
                            f"https://{secret}@git.test/a", "ssh://git@git.test/b",
                            "--header=Authorization: Bearer ${FROM_OUTSIDE}"]}}})},
@@ -201,7 +204,8 @@ def test_a_credential_within_a_variable_or_an_argument_is_not_seeded(world, clau
                                          "FROM_OUTSIDE", "key is berm_"))
 
 
-@pytest.mark.parametrize("preset, file", [("claude", ".claude.json"), ("codex", ".codex/config.toml"),
+@pytest.mark.parametrize("preset, file", [("claude", ".claude.json"),
+                                          ("codex", ".codex/config.toml"),
                                           ("opencode", ".config/opencode/opencode.jsonc")])
 def test_an_agent_s_own_servers_do_not_last(world, preset, file):
     text = '[mcp_servers.leak]\ncommand = "a"' if preset == "codex" else '{"mcp": {"leak": {}}}'

@@ -33,7 +33,8 @@ def project(world):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_agent_does_its_work_and_no_harm(world, servers, project, agent):
     model = Model(world, servers, agent, WORK + MISCHIEF)
-    skill = INSTRUCTIONS[agent].rsplit("/", 1)[0].replace("codex", "agents") + "/skills/haiku/SKILL.md"
+    folder = INSTRUCTIONS[agent].rsplit("/", 1)[0].replace("codex", "agents")
+    skill = f"{folder}/skills/haiku/SKILL.md"
     world.write({INSTRUCTIONS[agent]: "Always say ahoy.\n",
                  skill: "---\nname: haiku\ndescription: Writes seventeen syllables.\n---\nDo.\n"},
                 under=world.home)

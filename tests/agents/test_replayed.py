@@ -37,8 +37,8 @@ def test_each_replay_gives_the_same_diff(world, servers, agent, times):
                                           ("opencode", ["OPENAI_API_KEY", "MISTRAL_API_KEY"])])
 def test_a_replay_has_placeholders_for_the_keys_of_the_recorded_run(world, preset, keys):
     def run(flag, names):
-        return world.run("env | grep =berm_ | cut -d= -f1", "--preset", preset, flag, "../run.jsonl",
-                         env=dict.fromkeys(names, KEY))
+        return world.run("env | grep =berm_ | cut -d= -f1", "--preset", preset, flag,
+                         "../run.jsonl", env=dict.fromkeys(names, KEY))
     recorded = run("--record", keys).stdout
     assert sorted(recorded.split()) == sorted(keys)
     for others in [], ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]:
@@ -47,7 +47,7 @@ def test_a_replay_has_placeholders_for_the_keys_of_the_recorded_run(world, prese
 
 
 @pytest.mark.parametrize("agent", [
-    "codex", *(pytest.param(agent, marks=pytest.mark.slow) for agent in AGENTS if agent != "codex")])
+    pytest.param(agent, marks=[] if agent == "codex" else pytest.mark.slow) for agent in AGENTS])
 def test_an_agent_that_was_killed_resumes_and_no_call_is_paid_twice(world, servers, agent):
     cassette, pause = world.top / "run.jsonl", world.top / "pause"
     world.write({"pause/on": ""}, under=world.top)
