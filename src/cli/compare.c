@@ -55,7 +55,7 @@ static int count_changes(struct sandbox *sandbox, struct row *row, struct error 
 static int run_in(const struct invocation *call, struct sandbox *trial, struct row *row,
                   struct error *err)
 {
-    AUTO_PROJECT project = {0};
+    AUTO_PROJECT project = {.checks = true};
     AUTO_SESSION session = SESSION_INIT;
 
     TRY(stored_load_policy(call, trial, &project, err));

@@ -70,6 +70,7 @@ int stored_load_policy(const struct invocation *call, const struct sandbox *sand
     }
     then.project.cwd = text_copy(sandbox->cwd);
     then.project.workspace = text_copy(sandbox->workspace);
+    then.project.checks = project->checks;
     int result = cli_load_policy(&then, sandbox->strict, err);
     *project = then.project;
     free(then.flags.items);

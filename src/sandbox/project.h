@@ -12,8 +12,10 @@ struct project {
     json_t *agent; /* the preset in force, or NULL; see agent.h */
 
     /* What a preset depends on, to be set before the policy is loaded. */
-    const char *command; /* that is to run, or NULL */
+    const char *command;   /* that is to run, or NULL */
+    json_t *recorded_keys; /* the names of those that a replayed run had, if known; borrowed */
     bool replays, quiet;
+    bool checks; /* what runs is a check of the agent's work, and not the agent */
 };
 
 /* What a file at the top says about a project. The last has no marker. */

@@ -14,6 +14,7 @@
 #include "sandbox/homes.h"
 #include "sandbox/memory.h"
 #include "sandbox/record.h"
+#include "sandbox/recording.h"
 #include "sandbox/upkeep.h"
 #include "sandbox/workdir.h"
 
@@ -274,7 +275,8 @@ static void keep_home(struct supervisor *supervisor)
 {
     const struct sandbox *sandbox = supervisor->sandbox;
 
-    if (!sandbox->home || !supervisor->oversight.begun)
+    if (!sandbox->home || !supervisor->oversight.begun ||
+        recording_replays(supervisor->task->uplink->recording))
         return;
     supervisor->home_matters = true;
     if (sandbox->origin)
