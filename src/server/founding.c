@@ -1,5 +1,6 @@
 /* How a served sandbox comes to be: new, from a warm pool, or as a fork. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -21,8 +22,11 @@ static int run(const struct terms *terms, const struct lease *lease, int lock,
 /* Gives it a new id, and returns its lock. */
 static int begin(const struct terms *terms, struct lease *lease, struct error *err)
 {
+    const char *tag = terms->server->tag ? terms->server->tag : "";
+    AUTO_FREE char *rest = lease_random_word(LEASE_ID_LEN - strlen(tag));
+
     free(lease->id);
-    lease->id = lease_random_word(LEASE_ID_LEN);
+    lease->id = text_format("%s%s", tag, rest);
     lease->phase = LEASE_MAKING;
     text_replace(&lease->key, terms->key.id);
     AUTO_FD lock = lease_lock(terms->server, lease->id, true, err);
