@@ -464,6 +464,17 @@ request needs a key. It takes the strongest tier that works, or *--tier* _name_.
 *--drain* _duration_
 	How long requests may go on after SIGTERM.
 
+*--keys* _file_
+	Take the keys that this YAML file lists, and follow its changes.
+
+*--cluster-key* _file_, *--store* _url_
+	Be a worker of a cluster, which answers only routers that have the same key.
+	Its sandboxes move to other workers through that S3 bucket.
+
+*--router*, *--workers* _where_
+	Run no sandboxes, and pass each request to one of the workers:
+	nomad:_service_, dns:_name_:_port_, or a list of _host_:_port_.
+
 ## ui
 
 Shows your own sandboxes in a browser, at the address that it prints.
@@ -481,6 +492,9 @@ Makes a key for the server, and prints only that.
 
 *--sandboxes* _n_, *--stored* _n_, *--rate* _n_, *--lifetime* _duration_
 	Its quotas: running, paused or saved, requests a second, the longest time-out.
+
+*--keys* _file_
+	Add it to that file, for *serve --keys*, and store nothing here.
 
 ## key ls
 

@@ -94,10 +94,11 @@ server_sources = files(
   'server/console.c', 'server/console_live.c', 'server/console_log.c', 'server/console_review.c',
   'server/dispatch.c', 'server/e2b.c', 'server/e2b_input.c', 'server/e2b_listing.c',
   'server/e2b_reports.c', 'server/e2b_templates.c', 'server/founding.c', 'server/keys.c',
-  'server/lease.c', 'server/ledger.c', 'server/listener.c', 'server/log.c', 'server/moving.c',
-  'server/ports.c', 'server/ports_dial.c', 'server/ports_gate.c', 'server/ports_relay.c',
-  'server/ports_reply.c', 'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c',
-  'server/warden.c',
+  'server/keys_file.c', 'server/keys_yaml.c', 'server/lease.c', 'server/ledger.c',
+  'server/listener.c', 'server/log.c', 'server/moving.c', 'server/ports.c', 'server/ports_dial.c',
+  'server/ports_gate.c', 'server/ports_relay.c', 'server/ports_reply.c', 'server/relay.c',
+  'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c', 'server/warden.c',
+  'server/worker.c',
 )
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
@@ -106,6 +107,11 @@ guest_sources = files(
   'guest/boot.c', 'guest/boot_share.c', 'guest/calls.c', 'guest/entry.c', 'guest/limits.c',
   'guest/passages.c', 'guest/rehearsal.c', 'guest/terminal.c', 'guest/tracer.c', 'guest/tree.c',
 )
+router_sources = files(
+  'router/discovery.c', 'router/errand.c', 'router/link.c', 'router/locate.c', 'router/merge.c',
+  'router/place.c', 'router/roster.c', 'router/routes.c', 'router/scout.c',
+)
+server_sources += router_sources
 bridge_sources = files(
   'bridge/hosted.c', 'bridge/network.c', 'bridge/relay.c', 'bridge/runsc.c',
 )

@@ -7,35 +7,27 @@
 #include "base/say.h"
 #include "base/text.h"
 #include "cli/serve.h"
-#include "server/keys.h"
+#include "server/keys_file.h"
 
-#define DAY_MS 86400000ULL
-
-/* A copy is kept, so a path in it must not depend on where the file was. */
 static int read_policy(const struct invocation *call, struct buf *text, struct error *err)
 {
     const char *path = cli_value(call, "policy");
-    AUTO_LAYER layer = {0};
-    AUTO_LAYER elsewhere = {0};
 
     if (!path)
         return 0;
     if (file_read(AT_FDCWD, path, POLICY_FILE_MAX, text) < 0)
         return FAIL_ERRNO(err, "cannot read %s", path);
-    TRY(policy_layer_parse(&layer, path, text, &(struct policy_places){"/a", "/a"}, err));
-    TRY(policy_layer_parse(&elsewhere, path, text, &(struct policy_places){"/b", "/b"}, err));
-    if (layer.settings[KEY_MCP].list.count > 0)
-        return FAIL(
-            err, "%s: a key's policy has no MCP servers, since its clients would share their homes",
-            layer.settings[KEY_MCP].origin);
-    for (enum key_id id = 0; id < KEY_COUNT; id++)
-        STRV_EACH (item, &layer.settings[id].list)
-            if (!strv_has(&elsewhere.settings[id].list, item))
-                return FAIL(err, "%s: %s: a key's policy takes only absolute paths",
-                            layer.settings[id].origin, policy_keys[id].name);
-    if (layer.settings[KEY_TIER].number > TIER_MICROVM)
-        return FAIL(err, "%s: a served sandbox needs a tier that runs commands",
-                    layer.settings[KEY_TIER].origin);
+    return api_key_check_policy(path, text, err);
+}
+
+static int read_quotas(struct invocation *call, struct api_key *key, struct error *err)
+{
+    for (const struct key_quota *quota = key_quotas; quota < key_quotas + KEY_QUOTAS; quota++) {
+        if (api_key_set_quota(key, quota, cli_value(call, quota->name), err) < 0) {
+            error_wrap(err, "--%s", quota->name);
+            return cli_usage_error(call, err);
+        }
+    }
     return 0;
 }
 
@@ -61,12 +53,7 @@ static json_t *describe(const struct api_key *key)
 
 int key_create_command(struct invocation *call, struct error *err)
 {
-    AUTO_API_KEY key = {.oversees = cli_has(call, "oversee"),
-                        .monitors = cli_has(call, "monitor"),
-                        .sandboxes = 100,
-                        .stored = 100,
-                        .rate = 1000,
-                        .lifetime = DAY_MS};
+    AUTO_API_KEY key = {.oversees = cli_has(call, "oversee"), .monitors = cli_has(call, "monitor")};
     AUTO_FREE char *secret = NULL;
     AUTO_BUF policy = {0};
 
@@ -75,16 +62,17 @@ int key_create_command(struct invocation *call, struct error *err)
         return cli_usage_error(call, err);
     }
     key.label = text_copy(call->names.items[0]);
-    TRY(cli_amount(call, "sandboxes", UNIT_COUNT, 1, 1000000, &key.sandboxes, err));
-    TRY(cli_amount(call, "stored", UNIT_COUNT, 1, 1000000, &key.stored, err));
-    TRY(cli_amount(call, "rate", UNIT_COUNT, 1, 1000000, &key.rate, err));
-    TRY(cli_amount(call, "lifetime", UNIT_MILLISECONDS, 1000, 365 * DAY_MS, &key.lifetime, err));
+    TRY(read_quotas(call, &key, err));
     TRY(read_policy(call, &policy, err));
     TRY(read_workspace(call, &key, err));
-    TRY(state_open(&call->state, err));
     if (sodium_init() < 0)
         return FAIL(err, "cannot start libsodium");
-    TRY(api_key_create(&call->state, &key, &policy, &secret, err));
+    if (cli_has(call, "keys")) {
+        TRY(keys_file_add(cli_value(call, "keys"), &key, &policy, &secret, err));
+    } else {
+        TRY(state_open(&call->state, err));
+        TRY(api_key_create(&call->state, &key, &policy, &secret, err));
+    }
     AUTO_JSON *report = describe(&key);
     json_object_set_new(report, "key", json_string(secret));
     if (cli_has(call, "json"))
@@ -138,6 +126,8 @@ int key_revoke_command(struct invocation *call, struct error *err)
 
         if (!api_key_read(&call->state, id, &key) || !words_have(WORDS(id, key.label), wanted))
             continue;
+        if (key.is_listed)
+            return FAIL(err, "%s comes from the server's --keys; remove it from that file", wanted);
         TRY(api_key_revoke(&call->state, id, err));
         AUTO_JSON *report = describe(&key);
         if (cli_has(call, "json"))

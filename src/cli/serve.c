@@ -13,8 +13,11 @@
 #include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
-#include "server/server.h"
+#include "router/router.h"
+#include "server/keys_file.h"
+#include "server/moving.h"
 #include "server/tls.h"
+#include "server/worker.h"
 #include "tiers/tier.h"
 
 #define SERVE_ADDRESS "127.0.0.1:7878"
@@ -27,6 +30,7 @@ void serve_free(struct server *server)
     free(server->domain);
     free(server->host);
     free(server->token);
+    free(server->tag);
     fd_close(&server->lock);
 }
 
@@ -134,6 +138,75 @@ static int take_lock(struct server *server, struct error *err)
     return HINT(err, "give another one its own BERM_HOME");
 }
 
+/* A flag that another role would ignore is a mistake. */
+static int check_role(struct invocation *call, struct error *err)
+{
+    static const struct {
+        const char *flag, *other;
+        bool is_needed;
+    } rules[] = {
+        {"router", "workers", true}, {"router", "cluster-key", true},
+        {"workers", "router", true}, {"store", "cluster-key", true},
+        {"router", "store"},         {"router", "tier"},
+        {"router", "pool"},          {"router", "sandboxes"},
+    };
+
+    for (size_t i = 0; i < COUNT(rules); i++) {
+        if (cli_has(call, rules[i].flag) && cli_has(call, rules[i].other) != rules[i].is_needed) {
+            error_set(err, 0, "--%s %s --%s", rules[i].flag,
+                      rules[i].is_needed ? "needs" : "does not go with", rules[i].other);
+            return cli_usage_error(call, err);
+        }
+    }
+    if (cli_has(call, "cluster-key") && !cli_has(call, "router") &&
+        (cli_has(call, "certificate") || cli_has(call, "private-key") || cli_has(call, "plain"))) {
+        error_set(
+            err, 0,
+            "a worker speaks TLS with the cluster's key; --certificate, --private-key and --plain are for the router");
+        return cli_usage_error(call, err);
+    }
+    return 0;
+}
+
+static int route(struct invocation *call, struct server *server, struct tls_server *tls,
+                 struct error *err)
+{
+    AUTO(router_close) struct router router = {0};
+
+    if (discovery_parse(cli_value(call, "workers"), &router.discovery, err) < 0) {
+        error_wrap(err, "--workers");
+        return cli_usage_error(call, err);
+    }
+    TRY(tls_cluster_open(cli_value(call, "cluster-key"), true, &router.tls, err));
+    return router_run(&router, server, tls, err);
+}
+
+/* Whoever reads the key can pass for a router, and sandboxes are shown the system's files. */
+static int check_hidden(const char *path, struct error *err)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    struct stat st;
+
+    if (!real || stat(real, &st) < 0)
+        return 0;
+    if (path_below(real, "/usr") || path_below(real, "/opt") || path_below(real, "/nix/store") ||
+        (path_below(real, "/etc") && st.st_mode & S_IROTH)) {
+        error_set(err, 0, "--cluster-key: a sandbox could read %s", real);
+        return HINT(err, "keep it under /run or /var, or under /etc with mode 0640");
+    }
+    return 0;
+}
+
+static int join_cluster(struct invocation *call, struct server *server, struct tls_server **tls,
+                        struct error *err)
+{
+    TRY(check_hidden(cli_value(call, "cluster-key"), err));
+    TRY(tls_cluster_open(cli_value(call, "cluster-key"), false, tls, err));
+    server->secure = true;
+    TRY(worker_take_tag(server, err));
+    return cli_has(call, "store") ? moving_open(server, cli_value(call, "store"), err) : 0;
+}
+
 int serve_command(struct invocation *call, struct error *err)
 {
     AUTO(serve_free) struct server server = {.lock = -1, .may_be_plain = cli_has(call, "plain")};
@@ -142,13 +215,23 @@ int serve_command(struct invocation *call, struct error *err)
     const char *key = cli_value(call, "private-key");
     AUTO_STRV keys = {0};
 
+    TRY(check_role(call, err));
     TRY(read_limits(call, &server, err));
     TRY(prepare(call, SERVE_ADDRESS, &server, err));
-    TRY(choose_tier(call, &server, err));
+    if (!cli_has(call, "router"))
+        TRY(choose_tier(call, &server, err));
     server.secure = certificate || key;
     if (server.secure)
         TRY(tls_server_open(certificate ? certificate : key, key ? key : certificate, &tls, err));
-    TRY(take_lock(&server, err));
+    if (!cli_has(call, "router"))
+        TRY(take_lock(&server, err));
+    server.keys_file = cli_value(call, "keys");
+    if (server.keys_file)
+        TRY(keys_file_load(server.state, server.keys_file, err));
+    if (cli_has(call, "router"))
+        return route(call, &server, tls, err);
+    if (cli_has(call, "cluster-key"))
+        TRY(join_cluster(call, &server, &tls, err));
     api_keys_list(&call->state, &keys);
     if (keys.count == 0)
         server_log("notice",

@@ -21,7 +21,8 @@ static const char *reason_for(int status)
                    {409, "Conflict"},
                    {429, "Too Many Requests"},
                    {500, "Internal Server Error"},
-                   {502, "Bad Gateway"}};
+                   {502, "Bad Gateway"},
+                   {503, "Service Unavailable"}};
 
     for (size_t i = 0; i < COUNT(reasons); i++)
         if (reasons[i].status == status)

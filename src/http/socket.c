@@ -24,6 +24,12 @@ ssize_t http_pull(struct http *http, void *bytes, size_t len)
                         : recv(http->fd, bytes, len, MSG_DONTWAIT);
 }
 
+ssize_t http_push(struct http *http, const void *bytes, size_t len)
+{
+    return http->cipher ? http->cipher->write(http->session, bytes, len)
+                        : send(http->fd, bytes, len, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 ssize_t http_receive(struct http *http, void *bytes, size_t len)
 {
     size_t early = LESSER(http->input.len - http->parsed, len);
@@ -38,9 +44,7 @@ ssize_t http_receive(struct http *http, void *bytes, size_t len)
 int http_send(struct http *http, const void *bytes, size_t len)
 {
     for (size_t done = 0; done < len;) {
-        const char *rest = (const char *)bytes + done;
-        ssize_t put = http->cipher ? http->cipher->write(http->session, rest, len - done)
-                                   : send(http->fd, rest, len - done, MSG_NOSIGNAL | MSG_DONTWAIT);
+        ssize_t put = http_push(http, (const char *)bytes + done, len - done);
 
         if (put <= 0 &&
             ((errno != EAGAIN && errno != EINTR) ||

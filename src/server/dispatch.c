@@ -6,8 +6,10 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "server/keys_file.h"
 #include "server/lease.h"
 #include "server/tallies.h"
+#include "server/worker.h"
 
 int server_overloaded(struct call *call, unsigned seconds, struct error *err, const char *format,
                       ...)
@@ -45,6 +47,8 @@ int server_authenticate(struct call *call, struct error *err)
         return call->key.oversees ? 0
                                   : HTTP_FAIL(err, 401, "open the address that `berm ui` printed");
     }
+    if (!keys_file_refresh(server, false))
+        return HTTP_FAIL(err, 503, "the server cannot read its keys; its log says why");
     if (!api_key_find(server->state, secret, &call->key))
         return HTTP_FAIL(err, 401, "the key is unknown, or has been revoked");
     if (!tallies_admit(server->tallies, &call->key, clock_steady()))
@@ -72,7 +76,7 @@ static bool is_own_host(const struct server *server, const char *authority)
 }
 
 /* The scheme may differ, behind a proxy that speaks TLS. */
-static int check_origin(const struct call *call, struct error *err)
+int server_check_origin(struct call *call, struct error *err)
 {
     const char *host = fields_get(&call->http->fields, "Host");
     const char *origin = fields_get(&call->http->fields, "Origin");
@@ -126,14 +130,10 @@ static int follow_route(struct call *call, struct error *err)
     return HTTP_FAIL(err, 405, "this route takes %s", allowed);
 }
 
-static int answer(struct call *call, struct error *err)
+static int answer_client(struct call *call, struct error *err)
 {
     struct http *http = call->http;
 
-    if (call->server->is_crowded) {
-        http->closes = true;
-        return server_overloaded(call, 1, err, "the server has too many connections");
-    }
     if (!call->server->is_local && ports_are_addressed(call->server, http))
         return ports_serve(call, err);
     fields_set(&http->reply, "Cache-Control", "no-store");
@@ -143,16 +143,24 @@ static int answer(struct call *call, struct error *err)
         http_reply_json(http, 200, json_pack("{ss}", "status", "ok"));
         return 0;
     }
-    TRY(check_origin(call, err));
+    /* A worker's router has done so, and knows its own names. */
+    if (!call->server->tag)
+        TRY(server_check_origin(call, err));
     return follow_route(call, err);
 }
 
-void server_dispatch(const struct server *server, struct http *http)
+static int turn_away(struct call *call, struct error *err)
+{
+    call->http->closes = true;
+    return server_overloaded(call, 1, err, "the server has too many connections");
+}
+
+void server_answer(const struct server *server, struct http *http, handler *answer)
 {
     struct call call = {server, http};
     int64_t began = clock_steady();
     struct error err = {0};
-    bool failed = answer(&call, &err) < 0;
+    bool failed = (server->is_crowded ? turn_away : answer)(&call, &err) < 0;
     bool is_told = err.code >= 400 && err.code <= 599;
 
     if (failed || !http->status)
@@ -166,10 +174,19 @@ void server_dispatch(const struct server *server, struct http *http)
     AUTO_FREE char *path = text_slice(http->path, strnlen(http->path, 200));
     if (!server->is_local || (failed && !is_told))
         server_log("request",
-                   json_pack("{sssosisfss*so*}", "method", http->method, "path",
+                   json_pack("{sssosisfss*ss*so*}", "method", http->method, "path",
                              json_report_text(path), "status", http->status, "ms",
-                             (double)(took - took % 1000) / NS_PER_MS, "key", call.key.id, "error",
+                             (double)(took - took % 1000) / NS_PER_MS, "key", call.key.id, "worker",
+                             fields_get(&http->reply, WORKER_NAME), "error",
                              failed ? json_report_text(err.text) : NULL));
     api_key_free(&call.key);
     strv_free(&call.words);
+}
+
+void server_dispatch(const struct server *server, struct http *http)
+{
+    if (server->tag)
+        worker_dispatch(server, http, answer_client);
+    else
+        server_answer(server, http, answer_client);
 }

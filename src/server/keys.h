@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include "base/json.h"
+#include "base/units.h"
 #include "sandbox/state.h"
 
 #define STATE_KEYS "keys"
@@ -20,6 +22,7 @@ struct api_key {
     char *workspace;    /* of which its sandboxes get a branch, or NULL for an empty one */
     bool oversees;      /* it may apply its sandboxes' changes and answer their approvals */
     bool monitors;      /* it may read the server's metrics */
+    bool is_listed;     /* it comes from a file of keys, see keys_file.h */
     uint64_t sandboxes; /* running at once */
     uint64_t stored;    /* paused sandboxes and snapshots */
     uint64_t rate;      /* requests a second */
@@ -27,6 +30,41 @@ struct api_key {
 };
 
 #define AUTO_API_KEY AUTO(api_key_free) struct api_key
+
+/* What bounds a key: a flag of `key create`, a field in a file of keys and a member above. */
+struct key_quota {
+    const char *name;
+    size_t offset;
+    enum unit_kind unit;
+    uint64_t usual, least, most;
+};
+
+#define KEY_QUOTAS 4
+extern const struct key_quota key_quotas[KEY_QUOTAS];
+
+/* Parses `text` into the key. NULL is the usual value. */
+int api_key_set_quota(struct api_key *key, const struct key_quota *quota, const char *text,
+                      struct error *err);
+
+int api_key_check_label(const char *label, struct error *err);
+
+/* Whether a key may have this policy. `name` is what errors begin with. */
+int api_key_check_policy(const char *name, const struct buf *text, struct error *err);
+
+/* The same for one within another file, which has no lines of its own. */
+int api_key_check_inner_policy(const char *name, const json_t *mapping, struct error *err);
+
+char *api_key_make_secret(void);
+char *api_key_hash(const char *secret);
+char *api_key_id(const char *hash);
+
+/* Returns the lock under which keys are stored. */
+int api_keys_take_turn(const struct state *state, struct error *err);
+
+/* Stores it under that lock, in place of any with the same hash. What is the same stays untouched.
+ */
+int api_key_store(const struct state *state, struct api_key *key, const char *hash,
+                  const struct buf *policy, struct error *err);
 
 /* Stores it, and fills in the rest of its fields. `*secret` is the key itself. */
 int api_key_create(const struct state *state, struct api_key *key, const struct buf *policy,

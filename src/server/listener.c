@@ -16,23 +16,34 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/address.h"
+#include "server/keys_file.h"
+#include "server/moving.h"
 #include "server/tallies.h"
 #include "server/tls.h"
+#include "server/worker.h"
 
 /* Beyond the limit, so many more get a 429, and the rest wait to be accepted. */
 #define TURNED_AWAY_MAX 64
 #define WARDEN_PAUSE NS_PER_SECOND
+
+#define KEYS_PAUSE NS_PER_SECOND
+
+struct child {
+    pid_t pid;
+    bool is_late; /* it came while the worker drained, and so changes nothing */
+};
 
 struct listener {
     struct server *server;
     struct tls_server *tls;
     int socket, signals;
     struct {
-        pid_t *items;
+        struct child *items;
         size_t count;
     } children;
-    pid_t self, warden;
-    int64_t warden_due, end_due; /* INT64_MAX for never */
+    pid_t self, warden, mover;
+    int64_t warden_due, keys_due, close_due, end_due; /* INT64_MAX for never */
+    bool is_ending, has_moved;
 };
 
 static int bind_first(const struct addrinfo *found, bool *is_loopback)
@@ -100,20 +111,39 @@ static pid_t fork_child(struct listener *listener, const char *name)
     return 0;
 }
 
-/* SIGTERM ends it between two requests, and not during one. */
+static volatile sig_atomic_t conversation = -1;
+
+static void stop_hearing(int number)
+{
+    (void)number;
+    shutdown(conversation, SHUT_RD); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is safe */
+    conversation = -1;
+}
+
+/*
+ * SIGTERM ends it between two requests, and not during one. A worker then closes its session in
+ * good order, which tells the router that a request under way was not read.
+ */
 static void converse(const struct listener *listener, int client)
 {
-    const struct server_front *front = listener->server->front;
+    struct server *server = listener->server;
+    const struct server_front *front = server->front;
     struct http http;
     sigset_t ending;
 
     sigemptyset(&ending);
     sigaddset(&ending, SIGTERM);
     http_open(&http, client);
-    bool is_open = !listener->tls || tls_server_accept(listener->tls, &http) == 0;
-    while (is_open && http_next(&http)) {
+    conversation = client;
+    if (server->tag) {
+        server->is_stranger = !tls_is_offered(&http);
+        signal(SIGTERM, stop_hearing);
+    }
+    bool is_open =
+        !listener->tls || server->is_stranger || tls_server_accept(listener->tls, &http) == 0;
+    while (is_open && conversation >= 0 && http_next(&http)) {
         sigprocmask(SIG_BLOCK, &ending, NULL);
-        (front ? front->dispatch : server_dispatch)(listener->server, &http);
+        (front ? front->dispatch : server_dispatch)(server, &http);
         sigprocmask(SIG_UNBLOCK, &ending, NULL);
     }
     tls_server_part(&http);
@@ -135,19 +165,54 @@ static void admit(struct listener *listener)
         _exit(0);
     }
     if (pid > 0)
-        *APPEND(&listener->children) = pid;
+        *APPEND(&listener->children) = (struct child){pid, listener->is_ending};
     else if (errno != EAGAIN || client >= 0)
         usleep(10000);
 }
 
 static void start_warden(struct listener *listener)
 {
+    const struct server_front *front = listener->server->front;
+
     listener->warden = fork_child(listener, "berm-warden");
     if (listener->warden == 0) {
-        warden_run(listener->server);
+        (front ? front->watch : warden_run)(listener->server);
         _exit(0);
     }
     listener->warden_due = listener->warden < 0 ? clock_steady() + WARDEN_PAUSE : INT64_MAX;
+}
+
+/* It goes on answering for a moment, so that every router hears how it has ended. */
+static void end_move(struct listener *listener, bool has_moved)
+{
+    listener->mover = 0;
+    listener->has_moved = has_moved;
+    if (has_moved)
+        listener->server->tallies->stage = WORKER_DRAINED;
+    listener->close_due = clock_steady() + (has_moved ? 2 * WORKER_BEAT : 0);
+}
+
+/* Once the requests that a worker had begun have ended, and its warden. */
+static void start_move(struct listener *listener)
+{
+    struct error err = {0};
+
+    if (!listener->is_ending || listener->socket < 0 || listener->warden > 0 ||
+        listener->mover > 0 || listener->close_due != INT64_MAX)
+        return;
+    FOR_EACH (child, &listener->children)
+        if (!child->is_late)
+            return;
+    listener->end_due = INT64_MAX;
+    listener->mover = listener->server->store ? fork_child(listener, "berm-mover") : -1;
+    if (listener->mover < 0)
+        end_move(listener, false);
+    else if (listener->mover == 0 && moving_drain(listener->server, &err) == 0)
+        _exit(0);
+    else if (listener->mover == 0) {
+        server_log("undrained", json_pack("{so}", "error", json_report_text(err.text)));
+        _exit(1);
+    }
 }
 
 static void reap(struct listener *listener)
@@ -155,16 +220,18 @@ static void reap(struct listener *listener)
     int status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (status != 0 && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM))
+        if (pid == listener->mover)
+            end_move(listener, status == 0);
+        else if (status != 0 && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM))
             server_log("crash",
                        json_pack("{sssi}", "of", pid == listener->warden ? "warden" : "request",
                                  "status", process_status(status)));
         if (pid == listener->warden) {
             listener->warden = 0;
-            listener->warden_due = listener->socket < 0 ? INT64_MAX : clock_steady() + WARDEN_PAUSE;
+            listener->warden_due = listener->is_ending ? INT64_MAX : clock_steady() + WARDEN_PAUSE;
         }
         for (size_t i = listener->children.count; i-- > 0;)
-            if (listener->children.items[i] == pid)
+            if (listener->children.items[i].pid == pid)
                 listener->children.items[i] = listener->children.items[--listener->children.count];
     }
 }
@@ -172,20 +239,33 @@ static void reap(struct listener *listener)
 static void signal_children(const struct listener *listener, int number)
 {
     FOR_EACH (child, &listener->children)
-        kill(*child, number);
+        kill(child->pid, number);
     if (listener->warden > 0)
         kill(listener->warden, number);
+    if (listener->mover > 0)
+        kill(listener->mover, number);
 }
 
-/* A second signal ends it at once. */
+static void close_down(struct listener *listener)
+{
+    listener->close_due = INT64_MAX;
+    listener->end_due = clock_steady() + NS_PER_SECOND;
+    fd_close(&listener->socket);
+    signal_children(listener, SIGTERM);
+}
+
+/* A second signal ends it at once. A worker keeps listening, to tell routers to wait. */
 static void drain(struct listener *listener)
 {
-    if (listener->socket >= 0 && !listener->server->is_local)
+    if (!listener->is_ending && !listener->server->is_local)
         server_log("draining",
                    json_pack("{sI}", "connections", (json_int_t)listener->children.count));
-    listener->end_due = listener->socket < 0 ? 0 : clock_steady() + listener->server->drain;
+    listener->end_due = listener->is_ending ? 0 : clock_steady() + listener->server->drain;
     listener->warden_due = INT64_MAX;
-    fd_close(&listener->socket);
+    listener->server->tallies->stage = WORKER_DRAINING;
+    if (listener->is_ending || !listener->server->tag)
+        fd_close(&listener->socket);
+    listener->is_ending = true;
     signal_children(listener, SIGTERM);
 }
 
@@ -206,15 +286,37 @@ static void obey_signal(struct listener *listener)
         server_log("reload", json_object());
 }
 
+static void do_what_is_due(struct listener *listener)
+{
+    int64_t now = clock_steady();
+
+    if (now >= listener->warden_due)
+        start_warden(listener);
+    if (now >= listener->keys_due) {
+        keys_file_refresh(listener->server, true);
+        listener->keys_due = clock_steady() + KEYS_PAUSE;
+    }
+    if (now >= listener->end_due) {
+        signal_children(listener, SIGKILL);
+        listener->end_due = INT64_MAX;
+    }
+    start_move(listener);
+    if (clock_steady() >= listener->close_due)
+        close_down(listener);
+}
+
 static void serve(struct listener *listener)
 {
-    while (listener->socket >= 0 || listener->children.count > 0 || listener->warden > 0) {
+    while (listener->socket >= 0 || listener->children.count > 0 || listener->warden > 0 ||
+           listener->mover > 0) {
         bool has_room =
             listener->children.count < listener->server->connections_max + TURNED_AWAY_MAX;
         struct pollfd watched[] = {{listener->signals, POLLIN, 0},
                                    {has_room ? listener->socket : -1, POLLIN, 0}};
         int64_t due = LESSER(listener->warden_due, listener->end_due);
 
+        due = LESSER(due, listener->keys_due);
+        due = LESSER(due, listener->close_due);
         poll(watched, COUNT(watched),
              due == INT64_MAX ? -1 : (int)(GREATER(due - clock_steady(), 0) / NS_PER_MS + 1));
         if (watched[0].revents)
@@ -222,12 +324,7 @@ static void serve(struct listener *listener)
         if (watched[1].revents && listener->socket >= 0)
             admit(listener);
         listener->server->tallies->connections = listener->children.count;
-        if (clock_steady() >= listener->warden_due)
-            start_warden(listener);
-        if (clock_steady() >= listener->end_due) {
-            signal_children(listener, SIGKILL);
-            listener->end_due = INT64_MAX;
-        }
+        do_what_is_due(listener);
     }
 }
 
@@ -238,21 +335,28 @@ static void announce(const struct server *server)
         text_format("http%s://%s%s%s:%u", server->secure ? "s" : "", is_v6 ? "[" : "", server->host,
                     is_v6 ? "]" : "", server->port);
 
-    if (server->front) {
+    if (server->front && server->front->announce) {
         server->front->announce(server);
     } else if (server->is_local) {
         print_line("%s/#token=%s", url, server->token);
         fflush(stdout);
     } else {
-        server_log("listening", json_pack("{sssissss}", "url", url, "port", server->port, "tier",
-                                          server->tier, "domain", server->domain));
+        server_log("listening",
+                   json_pack("{sssiss*ssss*}", "url", url, "port", server->port, "tier",
+                             server->tier, "domain", server->domain, "tag", server->tag));
     }
 }
 
 int server_run(struct server *server, struct tls_server *tls, struct error *err)
 {
-    struct listener listener = {server, tls, .self = getpid(), .end_due = INT64_MAX,
-                                .warden_due = server->is_local || server->front ? INT64_MAX : 0};
+    bool has_warden = server->front ? server->front->watch != NULL : !server->is_local;
+    struct listener listener = {server,
+                                tls,
+                                .self = getpid(),
+                                .warden_due = has_warden ? 0 : INT64_MAX,
+                                .keys_due = server->keys_file ? 0 : INT64_MAX,
+                                .close_due = INT64_MAX,
+                                .end_due = INT64_MAX};
     sigset_t signals;
 
     if (!(server->tallies = tallies_make(err)))
@@ -270,5 +374,8 @@ int server_run(struct server *server, struct tls_server *tls, struct error *err)
     serve(&listener);
     free(listener.children.items);
     fd_close(&listener.signals);
+    if (server->store && !listener.has_moved)
+        return FAIL(err, "some sandboxes are not in the store; they remain in %s",
+                    server->state->path);
     return 0;
 }

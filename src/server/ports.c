@@ -75,6 +75,13 @@ bool ports_are_addressed(const struct server *server, const struct http *http)
     return find_address(server, http, &(struct address){0});
 }
 
+char *ports_named_id(const struct server *server, const struct http *http)
+{
+    struct address address;
+
+    return find_address(server, http, &address) && address.port ? text_copy(address.id) : NULL;
+}
+
 static bool is_secret(const char *given, const char *secret)
 {
     return given && secret && strlen(given) == strlen(secret) &&
@@ -127,6 +134,15 @@ static int find_signer(const struct call *call, struct address *address, struct 
         }
     }
     return HTTP_FAIL(err, 401, "invalid signature");
+}
+
+int ports_find_signer(const struct call *call, char **id, struct error *err)
+{
+    struct address address = {0};
+
+    TRY(find_signer(call, &address, err));
+    *id = text_copy(address.id);
+    return 0;
 }
 
 /* The SDK sends its access token with code, and not with the calls that manage contexts. */
@@ -188,7 +204,7 @@ static int reach(struct call *call, const struct address *address, struct error 
         return 0;
     AUTO_FD inner = ports_dial(call, &lease, address->port, err);
     TRY(inner);
-    return ports_relay(http, &body, inner, !address->by_host, err);
+    return ports_relay(call, &body, inner, !address->by_host, err);
 }
 
 int ports_serve(struct call *call, struct error *err)

@@ -5,7 +5,7 @@
  *     ports.c        which sandbox and port, and whether the caller may
  *     ports_gate.c   the scan of code, where the policy asks for it
  *     ports_dial.c   a socket from the sandbox's init
- *     ports_relay.c  the request and its response
+ *     ports_relay.c  the fields that go in and come out; relay.c passes the bytes
  *     ports_reply.c  the reader of that response
  */
 #pragma once
@@ -22,6 +22,12 @@
 int ports_screen(const struct call *call, const struct lease *lease, uint16_t port,
                  struct buf *body, struct error *err);
 
+/* The id that a request for a port names: empty if only a signature tells, NULL if malformed. */
+char *ports_named_id(const struct server *server, const struct http *http);
+
+/* The sandbox whose token has signed the request's URL. Else it fails with 401. */
+int ports_find_signer(const struct call *call, char **id, struct error *err);
+
 /* Returns a socket, or fails with 502. */
 int ports_dial(const struct call *call, const struct lease *lease, uint16_t port,
                struct error *err);
@@ -30,7 +36,7 @@ int ports_dial(const struct call *call, const struct lease *lease, uint16_t port
  * `body` is what has been read of the request's. With `shares_origin`, a browser would take the
  * response for the API's and the console's own.
  */
-int ports_relay(struct http *http, const struct buf *body, int inner, bool shares_origin,
+int ports_relay(const struct call *call, const struct buf *body, int inner, bool shares_origin,
                 struct error *err);
 
 /* A response. Its body gathers in `body`, which the caller empties as it goes. */

@@ -30,9 +30,10 @@ enum counter {
 /* Another program's use of the listener, which then has no routes and no warden. */
 struct server;
 struct server_front {
-    void (*announce)(const struct server *server);
+    void (*announce)(const struct server *server); /* or NULL for a line in the log */
     void (*dispatch)(const struct server *server, struct http *http);
     void *context;
+    void (*watch)(const struct server *server); /* runs in the warden's place; or NULL */
 };
 
 struct server {
@@ -53,8 +54,10 @@ struct server {
     char *token;             /* of `berm ui`, in place of a key */
     struct tallies *tallies; /* shared by all of its processes */
 
-    char *tag;           /* of a cluster's worker: how the ids that it makes begin; or NULL */
-    struct store *store; /* see moving.h; or NULL */
+    char *tag;             /* of a cluster's worker: how the ids that it makes begin; or NULL */
+    struct store *store;   /* see moving.h; or NULL */
+    bool is_stranger;      /* this connection to a worker is not a router's */
+    const char *keys_file; /* see keys_file.h; or NULL */
 
     const struct server_front *front; /* or NULL */
 };
@@ -95,6 +98,12 @@ int server_run(struct server *server, struct tls_server *tls, struct error *err)
 
 /* Answers one request. */
 void server_dispatch(const struct server *server, struct http *http);
+
+/* The same with another's handler, which gets no request beyond the limit of connections. */
+void server_answer(const struct server *server, struct http *http, handler *answer);
+
+/* Fails with 403 unless the Host and the Origin are the server's own. */
+handler server_check_origin;
 
 /* Fills in `call->key` from X-API-Key or a bearer token, and counts the request against its rate.
  */

@@ -47,7 +47,7 @@ bool tallies_admit(struct tallies *tallies, const struct api_key *key, int64_t n
     return true;
 }
 
-static void describe(struct buf *out, const char *name, const char *type, const char *help)
+void tallies_describe(struct buf *out, const char *name, const char *type, const char *help)
 {
     buf_printf(out, "# HELP berm_%s %s\n# TYPE berm_%s %s\n", name, help, name, type);
 }
@@ -55,19 +55,21 @@ static void describe(struct buf *out, const char *name, const char *type, const 
 static void print_one(struct buf *out, const char *name, const char *type, const char *help,
                       uint64_t value)
 {
-    describe(out, name, type, help);
+    tallies_describe(out, name, type, help);
     buf_printf(out, "berm_%s %llu\n", name, (unsigned long long)value);
 }
 
-static void print_requests(const struct tallies *tallies, struct buf *out)
+void tallies_print_traffic(const struct tallies *tallies, struct buf *out)
 {
     unsigned long long count = 0;
 
-    describe(out, "requests_total", "counter", "Requests, by the class of their status.");
+    print_one(out, "connections", "gauge", "Open connections.", tallies->connections);
+    tallies_describe(out, "requests_total", "counter", "Requests, by the class of their status.");
     for (int digit = 1; digit <= 5; digit++)
         buf_printf(out, "berm_requests_total{status=\"%dxx\"} %llu\n", digit,
                    (unsigned long long)tallies->statuses[digit]);
-    describe(out, "request_seconds", "histogram", "From a request's head to its response's end.");
+    tallies_describe(out, "request_seconds", "histogram",
+                     "From a request's head to its response's end.");
     for (size_t i = 0; i < TALLY_BUCKETS; i++)
         buf_printf(out, "berm_request_seconds_bucket{le=\"%g\"} %llu\n",
                    (double)bounds_ms[i] / 1000, count += tallies->durations[i]);
@@ -89,8 +91,7 @@ void tallies_print(const struct tallies *tallies, size_t sandboxes, struct buf *
     };
 
     print_one(out, "sandboxes", "gauge", "Sandboxes of all keys, running or paused.", sandboxes);
-    print_one(out, "connections", "gauge", "Open connections.", tallies->connections);
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         print_one(out, counters[i][0], "counter", counters[i][1], tallies->counters[i]);
-    print_requests(tallies, out);
+    tallies_print_traffic(tallies, out);
 }
