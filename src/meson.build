@@ -95,10 +95,14 @@ server_sources = files(
   'server/dispatch.c', 'server/e2b.c', 'server/e2b_input.c', 'server/e2b_listing.c',
   'server/e2b_reports.c', 'server/e2b_templates.c', 'server/founding.c', 'server/keys.c',
   'server/lease.c', 'server/ledger.c', 'server/listener.c', 'server/log.c', 'server/moving.c',
-  'server/ports.c', 'server/ports_dial.c', 'server/ports_gate.c', 'server/ports_relay.c',
-  'server/ports_reply.c', 'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c',
-  'server/warden.c',
+  'server/moving_adopt.c', 'server/moving_files.c', 'server/moving_record.c', 'server/ports.c',
+  'server/ports_dial.c', 'server/ports_gate.c', 'server/ports_relay.c', 'server/ports_reply.c',
+  'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c', 'server/warden.c',
 )
+store_sources = files(
+  'store/parcel_fetch.c', 'store/parcel_send.c', 'store/s3.c',
+)
+server_sources += store_sources
 tunnel_sources = files(
   'tunnel/outbox.c', 'tunnel/place.c', 'tunnel/setup.c', 'tunnel/tunnel.c',
 )

@@ -70,13 +70,12 @@ static json_t *with_access(const struct server *server, const struct lease *leas
     return object;
 }
 
-static int create_from_snapshot(const struct call *call, const struct terms *terms,
+static int create_from_snapshot(const struct call *call, const struct terms *terms, const char *id,
                                 struct lease *lease, struct error *err)
 {
     AUTO_LEASE snapshot = {0};
 
-    TRY(e2b_find_snapshot(call, lease->template, &snapshot, err));
-    AUTO_FREE char *id = text_copy(snapshot.id);
+    TRY(moving_copy_snapshot(call->server, id, err));
     AUTO_LEASE_LOCK lock = lease_lock(call->server, id, true, err);
     TRY(lock);
     TRY(e2b_find_snapshot(call, id, &snapshot, err));
@@ -98,9 +97,11 @@ static int create(struct call *call, struct error *err)
     TRY(e2b_read_timeout(call, body, "timeout", usual_timeout(call), &lease.timeout, err));
     TRY(terms_read(call->server, call->key.id, &terms, err));
     TRY(e2b_read_wishes(&terms, body, &lease, err));
-    if ((e2b_find_snapshot(call, lease.template, &snapshot, err) == 0
-             ? create_from_snapshot(call, &terms, &lease, err)
-             : tenancy_create(&terms, &lease, err)) < 0)
+    bool is_snapshot = e2b_find_snapshot(call, lease.template, &snapshot, err) == 0;
+    if (!is_snapshot && err->code != 404)
+        return -1;
+    if ((is_snapshot ? create_from_snapshot(call, &terms, snapshot.id, &lease, err)
+                     : tenancy_create(&terms, &lease, err)) < 0)
         return e2b_refuse(call, err);
     return reply(call, 201, with_access(call->server, &lease, identify(&lease)));
 }
@@ -152,6 +153,8 @@ static int change_open(struct call *call, int if_paused, struct change *change, 
 {
     TRY(read_body(call, &change->body, err));
     TRY(change->lock = lease_open_locked(call, call->words.items[0], &change->lease, err));
+    if (if_paused && moving_rouse(call->server, &change->lease, change->lock, err) < 0)
+        return e2b_refuse(call, err);
     if (change->lease.paused && if_paused)
         return HTTP_FAIL(err, if_paused, "sandbox %s is paused", change->lease.id);
     return 0;
@@ -196,7 +199,7 @@ static int set_paused(struct call *call, struct error *err)
 
     TRY(change_open(call, 409, &change, err));
     TRY(e2b_read_switch(change.body, "memory", &memory, err));
-    if (tenancy_pause(call->server, &change.lease, !memory, err) < 0)
+    if (moving_pause(call->server, &change.lease, !memory, err) < 0)
         return e2b_refuse(call, err);
     return reply(call, 204, NULL);
 }
@@ -216,7 +219,7 @@ static int connect_or_resume(struct call *call, struct error *err)
     bool was_paused = lease->paused;
     if (!was_paused && text_ends(call->http->path, "/resume"))
         return HTTP_FAIL(err, 409, "sandbox %s is already running", lease->id);
-    if ((was_paused ? tenancy_resume(call->server, lease, change.lock, timeout, !memory, err)
+    if ((was_paused ? moving_resume(call->server, lease, change.lock, timeout, !memory, err)
                     : extend(call, lease, timeout, err)) < 0)
         return e2b_refuse(call, err);
     return reply(call, was_paused ? 201 : 200, with_access(call->server, lease, identify(lease)));

@@ -1,6 +1,7 @@
 /* E2B's control routes. e2b.c has their table, and docs/e2b.md what they do. */
 #pragma once
 
+#include "server/moving.h"
 #include "server/tenancy.h"
 
 /* Clients choose features by this. */
@@ -39,7 +40,7 @@ json_t *e2b_describe(const struct lease *lease);
  */
 int e2b_reply_page(struct call *call, json_t *entries, struct error *err);
 
-/* Fails with 404 unless the caller has a snapshot of that id or name. */
+/* Fails with 404 unless the caller has a snapshot of that id or name, here or in the store. */
 int e2b_find_snapshot(const struct call *call, const char *name, struct lease *lease,
                       struct error *err);
 

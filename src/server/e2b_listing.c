@@ -134,17 +134,38 @@ static bool passes(const struct filter *filter, const struct lease *lease)
             strv_has(&filter->states, lease->paused ? "paused" : "running"));
 }
 
+/* What runs here comes first, then the store's word, and then what the store has yet to get. */
+static bool find_listed(const struct call *call, const json_t *stored, const char *id,
+                        struct lease *lease)
+{
+    struct error ignored;
+    bool is_here = lease_load(call->server, id, lease, &ignored) == 0 && lease->phase == LEASE_HELD;
+
+    if ((is_here && !lease->paused) || !json_object_get(stored, id))
+        return is_here && lease_open_live(call, id, lease, &ignored) == 0;
+    lease_from_json(json_object_get(stored, id), lease);
+    return lease->phase == LEASE_HELD;
+}
+
 static int gather(const struct call *call, bool in_pages, json_t *entries, struct error *err)
 {
     AUTO(filter_free) struct filter filter = {0};
     AUTO_STRV ids = {0};
+    AUTO_JSON *stored = json_object();
+    const char *stored_id;
+    json_t *value;
 
     TRY(read_filter(call, &filter, err));
     leases_list(call->server, call->key.id, &ids);
+    if (in_pages && (filter.states.count == 0 || strv_has(&filter.states, "paused")))
+        TRY(moving_list(call->server, call->key.id, stored, err));
+    json_object_foreach (stored, stored_id, value)
+        strv_add(&ids, stored_id);
+    strv_sort(&ids);
     STRV_EACH (id, &ids) {
         AUTO_LEASE lease = {0};
 
-        if (lease_open_live(call, id, &lease, err) < 0 || !passes(&filter, &lease))
+        if (!find_listed(call, stored, id, &lease) || !passes(&filter, &lease))
             continue;
         if (in_pages)
             json_array_append_new(

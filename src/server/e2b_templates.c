@@ -30,6 +30,20 @@ static bool load_own(const struct call *call, const char *id, struct lease *leas
            lease->phase == LEASE_SNAPSHOT && text_equal(lease->key, call->key.id);
 }
 
+/* In a cluster no snapshot has such a name, so that these start without asking the store. */
+static bool is_operators(const struct server *server, const char *full)
+{
+    AUTO_FREE char *name = text_slice(full, strcspn(full, ":"));
+    AUTO_IMAGE tagged = {0};
+    AUTO_IMAGE plain = {0};
+    struct error ignored;
+
+    return image_find(server->state, full, &tagged, &ignored) == 0 ||
+           (text_ends(full, ":" DEFAULT_TAG) &&
+            (terms_is_default_template(name) ||
+             image_find(server->state, name, &plain, &ignored) == 0));
+}
+
 int e2b_find_snapshot(const struct call *call, const char *name, struct lease *lease,
                       struct error *err)
 {
@@ -38,9 +52,18 @@ int e2b_find_snapshot(const struct call *call, const char *name, struct lease *l
     AUTO_FREE char *link = full ? text_format(LEASE_NAMES "/%s.%s", call->key.id, full) : NULL;
     AUTO_BUF named = {0};
 
-    if (link && (file_read_link(call->server->state->dir, link, &named) == 0
-                     ? load_own(call, buf_text(&named), lease)
-                     : text_ends(full, ":" DEFAULT_TAG) && load_own(call, id, lease)))
+    if (full && call->server->store && !is_operators(call->server, full)) {
+        if (moving_find_snapshot(call->server, call->key.id, full,
+                                 text_ends(full, ":" DEFAULT_TAG) ? id : NULL, lease, err) == 0)
+            return 0;
+        if (err->code != 404)
+            return -1;
+    }
+    if (link &&
+        (file_read_link(call->server->state->dir, link, &named) == 0
+             ? load_own(call, buf_text(&named), lease)
+             : text_ends(full, ":" DEFAULT_TAG) && load_own(call, id, lease)) &&
+        !moving_has_left(call->server, lease))
         return 0;
     return HTTP_FAIL(err, 404, "template '%.80s' not found", name);
 }
@@ -64,7 +87,7 @@ static int remove_snapshot(const struct call *call, const char *id, struct error
     AUTO_LEASE lease = {0};
 
     TRY(lock);
-    return load_own(call, id, &lease) ? tenancy_end(call->server, &lease, err) : 0;
+    return load_own(call, id, &lease) ? moving_drop(call->server, &lease, err) : 0;
 }
 
 /* One that had the name before goes. */
@@ -99,8 +122,12 @@ int e2b_snapshot(struct call *call, struct error *err)
                          "name must be NAME or NAME:TAG, each of up to %d letters, "
                          "digits, \"-\", \"_\" and \".\"",
                          NAME_LEN_MAX);
+    if (snapshot.name && call->server->store && is_operators(call->server, snapshot.name))
+        return HTTP_FAIL(err, 409, "the operator has a template named %s", snapshot.name);
     AUTO_LEASE_LOCK lock = lease_open_locked(call, call->words.items[0], &from, err);
     TRY(lock);
+    if (moving_rouse(call->server, &from, lock, err) < 0)
+        return e2b_refuse(call, err);
     if (from.paused)
         return HTTP_FAIL(err, 409, "sandbox %s is paused", from.id);
     TRY(tenancy_check_free(call->server, &from, err));
@@ -121,19 +148,48 @@ static bool answers_to(const struct lease *snapshot, const char *wanted)
     return words_have(WORDS(name, untagged, snapshot->id), wanted);
 }
 
+/* Sets the leases of the caller's snapshots, by their ids. */
+static int list_snapshots(const struct call *call, json_t *leases, struct error *err)
+{
+    AUTO_JSON *stored = json_object();
+    AUTO_STRV ids = {0};
+    const char *stored_id;
+    json_t *value;
+
+    TRY(moving_list(call->server, call->key.id, stored, err));
+    json_object_foreach (stored, stored_id, value) {
+        AUTO_LEASE lease = {0};
+
+        lease_from_json(value, &lease);
+        if (lease.phase == LEASE_SNAPSHOT)
+            json_object_set(leases, stored_id, value);
+    }
+    ledger_list((struct ledger){call->server->state, call->key.id, LEDGER_STORED}, &ids);
+    STRV_EACH (id, &ids) {
+        AUTO_LEASE lease = {0};
+
+        if (!json_object_get(leases, id) && load_own(call, id, &lease) &&
+            !moving_has_left(call->server, &lease))
+            json_object_set_new(leases, id, lease_to_json(&lease));
+    }
+    return 0;
+}
+
 int e2b_snapshots(struct call *call, struct error *err)
 {
     AUTO_FREE char *origin = http_query(call->http, "sandboxID");
     AUTO_FREE char *name = http_query(call->http, "name");
     AUTO_JSON *entries = json_array();
-    AUTO_STRV ids = {0};
+    AUTO_JSON *leases = json_object();
+    const char *id;
+    json_t *value;
 
-    ledger_list((struct ledger){call->server->state, call->key.id, LEDGER_STORED}, &ids);
-    STRV_EACH (id, &ids) {
+    TRY(list_snapshots(call, leases, err));
+    json_object_foreach (leases, id, value) {
         AUTO_LEASE lease = {0};
 
-        if (load_own(call, id, &lease) && (!origin || text_equal(origin, lease.origin)) &&
-            (!name || answers_to(&lease, name)))
+        lease_from_json(value, &lease);
+        if ((!origin || text_equal(origin, lease.origin)) && (!name || answers_to(&lease, name)))
             json_array_append_new(entries, json_pack("[Iso]", (json_int_t)lease.started, id,
                                                      describe_snapshot(&lease)));
     }
@@ -166,7 +222,7 @@ static json_t *find_template(const struct call *call, const struct terms *terms,
         found = name_of(&snapshot);
         return describe(terms, found, snapshot.started, false);
     }
-    if (terms_find_image(terms, name, &found, err) < 0)
+    if (err->code != 404 || terms_find_image(terms, name, &found, err) < 0)
         return NULL;
     if (!terms_is_default_template(name))
         image_find(call->server->state, found, &image, err);
@@ -179,11 +235,16 @@ int e2b_templates(struct call *call, struct error *err)
     AUTO_JSON *list = json_array();
     AUTO_TERMS terms = {0};
     AUTO_STRV names = {0};
+    AUTO_JSON *snapshots = json_object();
+    const char *id;
+    json_t *value;
 
     TRY(terms_read(call->server, call->key.id, &terms, err));
     images_list(call->server->state, &names);
     strv_add_once(&names, TEMPLATE_DEFAULT);
-    ledger_list((struct ledger){call->server->state, call->key.id, LEDGER_STORED}, &names);
+    TRY(list_snapshots(call, snapshots, err));
+    json_object_foreach (snapshots, id, value)
+        strv_add(&names, id);
     STRV_EACH (name, &names) {
         json_t *found = find_template(call, &terms, name, err);
         const char *time = json_string_value(json_object_get(found, "createdAt"));
@@ -219,10 +280,13 @@ int e2b_delete_template(struct call *call, struct error *err)
     AUTO_FREE char *image = NULL;
 
     if (e2b_find_snapshot(call, name, &snapshot, err) == 0) {
+        TRY(moving_delete_snapshot(call->server, snapshot.id, err));
         TRY(remove_snapshot(call, snapshot.id, err));
         http_reply_json(call->http, 204, NULL);
         return 0;
     }
+    if (err->code != 404)
+        return -1;
     TRY(terms_read(call->server, call->key.id, &terms, err));
     TRY(terms_find_image(&terms, name, &image, err));
     return HTTP_FAIL(err, 403, "template '%.80s' is the operator's, and no key can delete it",

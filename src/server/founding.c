@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "server/ledger.h"
+#include "server/moving.h"
 #include "server/tenancy.h"
 
 #define TOKEN_LEN 48
@@ -28,6 +29,7 @@ static int begin(const struct terms *terms, struct lease *lease, struct error *e
     free(lease->id);
     lease->id = text_format("%s%s", tag, rest);
     lease->phase = LEASE_MAKING;
+    free(TAKE(lease->claim));
     text_replace(&lease->key, terms->key.id);
     AUTO_FD lock = lease_lock(terms->server, lease->id, true, err);
     TRY(lock);
@@ -37,7 +39,8 @@ static int begin(const struct terms *terms, struct lease *lease, struct error *e
 
 static int abandon(const struct terms *terms, struct lease *lease)
 {
-    tenancy_end(terms->server, lease, &(struct error){0});
+    lease->phase = LEASE_ENDING;
+    moving_end(terms->server, lease, &(struct error){0});
     return -1;
 }
 
@@ -189,5 +192,8 @@ int tenancy_snapshot(const struct terms *terms, const struct lease *from, struct
     lease->phase = LEASE_SNAPSHOT;
     text_replace(&lease->origin, from->id);
     json_object_update(lease->env, from->env);
-    return lease_save(terms->server, lease, true, err) < 0 ? abandon(terms, lease) : 0;
+    if (lease_save(terms->server, lease, true, err) < 0 ||
+        moving_store(terms->server, lease, err) < 0)
+        return abandon(terms, lease);
+    return 0;
 }

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "sandbox/upkeep.h"
 #include "server/ledger.h"
+#include "server/moving.h"
 
 #define FORMAT_VERSION 1
 #define ALPHABET "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -40,10 +41,11 @@ static const struct member {
     MEMBER(auto_resume, BOOL), MEMBER(pause_stops, BOOL), MEMBER(network, OBJECT),
     MEMBER(narrowing, TEXT),   MEMBER(pool, TEXT),        MEMBER(origin, TEXT),
     MEMBER(name, TEXT),        MEMBER(cpus, NUMBER),      MEMBER(memory, NUMBER),
-    MEMBER(disk, NUMBER),      MEMBER(boot, TEXT),
+    MEMBER(disk, NUMBER),      MEMBER(boot, TEXT),        MEMBER(claim, TEXT),
+    MEMBER(settled, BOOL),     MEMBER(drained, BOOL),
 };
 
-static json_t *to_json(const struct lease *lease)
+json_t *lease_to_json(const struct lease *lease)
 {
     json_t *object = json_pack("{siss}", "version", FORMAT_VERSION, "phase", phases[lease->phase]);
 
@@ -60,8 +62,7 @@ static json_t *to_json(const struct lease *lease)
     return object;
 }
 
-/* With no object, this empties it. */
-static void from_json(const json_t *object, struct lease *lease)
+void lease_from_json(const json_t *object, struct lease *lease)
 {
     lease->phase = LEASE_MAKING;
     for (enum lease_phase phase = 0; phase < COUNT(phases); phase++)
@@ -82,21 +83,29 @@ static void from_json(const json_t *object, struct lease *lease)
             *(bool *)at = json_is_true(json_object_get(object, member->name));
         }
     }
+    /* Its time-out would have paused it, and that is done. */
+    if (lease->auto_pause && lease_is_overdue(lease))
+        lease->drained = false;
+}
+
+bool lease_is_overdue(const struct lease *lease)
+{
+    return lease->drained && clock_wall() >= lease->ends;
 }
 
 void lease_free(struct lease *lease)
 {
-    from_json(NULL, lease);
+    lease_from_json(NULL, lease);
 }
 
 void lease_copy(const struct lease *from, struct lease *to)
 {
-    AUTO_JSON *object = to_json(from);
+    AUTO_JSON *object = lease_to_json(from);
 
-    from_json(object, to);
+    lease_from_json(object, to);
 }
 
-static bool is_id(const char *text)
+bool lease_is_id(const char *text)
 {
     return strlen(text) == LEASE_ID_LEN && strspn(text, ALPHABET) == LEASE_ID_LEN;
 }
@@ -126,7 +135,7 @@ int lease_load(const struct server *server, const char *id, struct lease *lease,
     struct stat st;
 
     errno = ENOENT;
-    if (!is_id(id))
+    if (!lease_is_id(id))
         return FAIL_ERRNO(err, "that is no sandbox's id");
     if (json_read_file(server->state->dir, path, FORMAT_VERSION, &object, err) < 0) {
         /* A power cut leaves a new file empty. That one is nobody's, and is for the warden. */
@@ -134,7 +143,7 @@ int lease_load(const struct server *server, const char *id, struct lease *lease,
             return -1;
         object = json_pack("{ssss}", "id", id, "key", "");
     }
-    from_json(object, lease);
+    lease_from_json(object, lease);
     return text_equal(lease->id, id) && lease->key ? 0 : FAIL(err, "%s is damaged", path);
 }
 
@@ -142,13 +151,13 @@ int lease_save(const struct server *server, const struct lease *lease, bool dura
                struct error *err)
 {
     AUTO_FD dir = state_subdir(server->state, STATE_LEASES, err);
-    AUTO_JSON *object = to_json(lease);
+    AUTO_JSON *object = lease_to_json(lease);
 
     TRY(dir);
     return json_write_file(dir, lease->id, object, durable, err);
 }
 
-static int not_found(const char *id, struct error *err)
+int lease_not_found(const char *id, struct error *err)
 {
     return HTTP_FAIL(err, 404, "sandbox \"%.64s\" does not exist, or you have no access to it", id);
 }
@@ -156,8 +165,9 @@ static int not_found(const char *id, struct error *err)
 int lease_read(const struct server *server, const char *id, struct lease *lease, struct error *err)
 {
     if (lease_load(server, id, lease, err) < 0)
-        return err->code == ENOENT ? not_found(id, err) : -1;
-    return lease->phase == LEASE_HELD ? 0 : not_found(id, err);
+        return err->code == ENOENT ? lease_not_found(id, err) : -1;
+    return lease->phase == LEASE_HELD && !moving_has_left(server, lease) ? 0
+                                                                         : lease_not_found(id, err);
 }
 
 int lease_open(const struct call *call, const char *id, struct lease *lease, struct error *err)
@@ -166,7 +176,7 @@ int lease_open(const struct call *call, const char *id, struct lease *lease, str
     if (text_equal(lease->key, call->key.id))
         return 0;
     lease_free(lease);
-    return not_found(id, err);
+    return lease_not_found(id, err);
 }
 
 static bool should_run(const struct lease *lease)
@@ -194,7 +204,7 @@ bool lease_is_dead(const struct server *server, const struct lease *lease)
 int lease_open_live(const struct call *call, const char *id, struct lease *lease, struct error *err)
 {
     TRY(lease_open(call, id, lease, err));
-    return lease_is_dead(call->server, lease) ? not_found(id, err) : 0;
+    return lease_is_dead(call->server, lease) ? lease_not_found(id, err) : 0;
 }
 
 int lease_open_locked(const struct call *call, const char *id, struct lease *lease,
@@ -216,7 +226,7 @@ void leases_list_all(const struct server *server, struct strv *ids)
     if (dir >= 0)
         dir_list(dir, SIZE_MAX, &names);
     STRV_EACH (name, &names)
-        if (is_id(name))
+        if (lease_is_id(name))
             strv_add(ids, name);
 }
 
@@ -234,7 +244,7 @@ void leases_list(const struct server *server, const char *key, struct strv *ids)
     STRV_EACH (id, &all) {
         AUTO_LEASE lease = {0};
 
-        if (lease_read(server, id, &lease, &(struct error){0}) == 0)
+        if (lease_load(server, id, &lease, &(struct error){0}) == 0 && lease.phase == LEASE_HELD)
             strv_add(ids, id);
     }
 }

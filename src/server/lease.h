@@ -44,6 +44,10 @@ struct lease {
     char *pool;                 /* the one that it is in, came from or could have, or NULL */
     char *origin, *name;        /* of a snapshot: its sandbox, and NAME:TAG or NULL */
     int64_t cpus, memory, disk; /* its limits: thousandths, and bytes */
+
+    char *claim;  /* on its record in a cluster's store, or NULL; see moving_record.h */
+    bool settled; /* since it last ran, it has been stored or found unfit for that */
+    bool drained; /* it is paused only in order to move, so its time runs on */
 };
 
 #define AUTO_LEASE AUTO(lease_free) struct lease
@@ -92,6 +96,19 @@ int lease_load(const struct server *server, const char *id, struct lease *lease,
 int lease_save(const struct server *server, const struct lease *lease, bool durable,
                struct error *err);
 void lease_copy(const struct lease *from, struct lease *to);
+
+json_t *lease_to_json(const struct lease *lease);
+
+/* With no object, this empties it. */
+void lease_from_json(const json_t *object, struct lease *lease);
+
+bool lease_is_id(const char *text);
+
+/* Fails with 404. */
+int lease_not_found(const char *id, struct error *err);
+
+/* Whether it was drained, and its time has run out since. */
+bool lease_is_overdue(const struct lease *lease);
 
 /* Adds the id of every one, in any phase. */
 void leases_list_all(const struct server *server, struct strv *ids);

@@ -17,6 +17,7 @@
 #include "base/units.h"
 #include "sandbox/upkeep.h"
 #include "server/ledger.h"
+#include "server/moving.h"
 #include "server/tenancy.h"
 
 /* Children at one time: that end sandboxes, and that fill one pool. */
@@ -25,6 +26,9 @@
 
 /* After which a lease is looked at again whose lock was taken. */
 #define RETRY_DELAY NS_PER_SECOND
+/* The same for one that the store has yet to get, and for one that may have left. */
+#define STORE_DELAY (5 * NS_PER_SECOND)
+#define TEND_PERIOD (60 * NS_PER_SECOND)
 #define ROUND_PERIOD NS_PER_SECOND
 /* A pool that is not empty waits this long, and leaves the CPUs to the client's first command. */
 #define REFILL_DELAY (30 * NS_PER_MS)
@@ -47,7 +51,7 @@ struct job {
 struct warden {
     const struct server *server;
     int turn, signals, changes;
-    json_t *leases; /* by id: key, due */
+    json_t *leases; /* by id: key, due, period */
     json_t *pools;  /* by KEY.NAME: key, name, template, used, paused_until */
     struct {
         struct job *items;
@@ -75,7 +79,18 @@ static void set_due(struct warden *warden, json_t *line, int64_t due)
 
 static bool is_timed(const struct lease *lease)
 {
-    return lease->phase == LEASE_WARM || (lease->phase == LEASE_HELD && !lease->paused);
+    return lease->phase == LEASE_WARM ||
+           (lease->phase == LEASE_HELD && (!lease->paused || lease->drained));
+}
+
+/* How often the store is asked about it, or 0. */
+static int64_t store_period(const struct server *server, const struct lease *lease)
+{
+    if (!server->store || (lease->phase == LEASE_HELD && !lease->paused))
+        return 0;
+    if (lease->phase <= LEASE_WARM)
+        return lease->claim ? STORE_DELAY : 0;
+    return moving_is_owed(server, lease) || lease_is_overdue(lease) ? STORE_DELAY : TEND_PERIOD;
 }
 
 static void note_pool(struct warden *warden, const struct lease *lease)
@@ -104,11 +119,12 @@ static void note_lease(struct warden *warden, const char *id)
             warden->layers_due = LESSER(warden->layers_due, clock_wall() + LAYERS_PERIOD);
         return;
     }
-    json_t *line = json_pack("{ss}", "key", lease.key);
-    set_due(warden, line,
-            is_timed(&lease)              ? lease.ends
-            : lease.phase <= LEASE_ENDING ? clock_wall() + RETRY_DELAY
-                                          : INT64_MAX);
+    int64_t period = store_period(warden->server, &lease);
+    json_t *line = json_pack("{sssI}", "key", lease.key, "period", (json_int_t)period);
+    int64_t due = is_timed(&lease) ? lease.ends : INT64_MAX;
+    if (period || lease.phase <= LEASE_ENDING)
+        due = LESSER(due, clock_wall() + GREATER(period, RETRY_DELAY));
+    set_due(warden, line, due);
     json_object_set_new(warden->leases, id, line);
     if (lease.phase == LEASE_HELD && lease.pool)
         note_pool(warden, &lease);
@@ -186,21 +202,23 @@ static int settle(const struct server *server, const char *id, struct error *err
     if (lock < 0 || lease_load(server, id, &lease, err) < 0)
         return err->code == EAGAIN || err->code == ENOENT ? 0 : -1;
     if (lease.phase <= LEASE_ENDING)
-        return tenancy_end(server, &lease, err);
+        return moving_end(server, &lease, err);
+    if (moving_has_left(server, &lease))
+        return moving_drop(server, &lease, err);
     bool revoked = !has_key(server, lease.key);
     if (!revoked && (!is_timed(&lease) || clock_wall() < lease.ends))
-        return 0;
+        return moving_is_owed(server, &lease) ? moving_store_or_keep(server, &lease, err) : 0;
     if (lease.phase != LEASE_HELD)
-        return tenancy_end(server, &lease, err);
+        return moving_end(server, &lease, err);
     if (!revoked && lease.auto_pause && !lease_is_dead(server, &lease)) {
-        if (tenancy_pause(server, &lease, lease.pause_stops, err) == 0)
+        if (moving_pause(server, &lease, lease.pause_stops, err) == 0)
             return 0;
         /* One that the operator holds is paused once they let it go. */
         if (err->code != 429)
             return err->code == 409 ? 0 : -1;
         complain("unpausable", id, err);
     }
-    TRY(tenancy_end(server, &lease, err));
+    TRY(moving_end(server, &lease, err));
     server_count(server, revoked ? COUNTER_KILLED : COUNTER_EXPIRED);
     server_log(revoked ? "revoked" : "expired", json_pack("{ss}", "sandbox", id));
     return 0;
@@ -222,7 +240,8 @@ static void settle_due(struct warden *warden, int64_t now)
             warden->next_due = LESSER(warden->next_due, due);
             continue;
         }
-        set_due(warden, line, now + RETRY_DELAY);
+        int64_t period = json_stored_number(line, "period");
+        set_due(warden, line, now + GREATER(period, RETRY_DELAY));
         if (count_jobs(warden, JOB_SETTLE, id) > 0 || !start_job(warden, JOB_SETTLE, id))
             continue;
         if (settle(warden->server, id, &err) < 0)
@@ -361,7 +380,7 @@ static void empty_pools(const struct server *server)
         AUTO_LEASE lease = {0};
 
         if (lock >= 0 && lease_load(server, id, &lease, &err) == 0 && lease.phase <= LEASE_WARM &&
-            tenancy_end(server, &lease, &err) < 0)
+            moving_end(server, &lease, &err) < 0)
             complain("unsettled", id, &err);
     }
 }
