@@ -1,7 +1,11 @@
-"""`berm serve` on loopback, and the official SDK pointed at it."""
+"""`berm serve` on loopback, and the official SDK pointed at it.
+
+With BERM_ROUTED=1 each server is a cluster's worker, and its tests go through a router.
+"""
 
 import http.client
 import json
+import os
 import subprocess
 
 from world import BERM, BUILD, PATIENCE, TOP, wait_until
@@ -9,36 +13,45 @@ from world import BERM, BUILD, PATIENCE, TOP, wait_until
 SDK = TOP / "build/sdk/node_modules"
 
 
-class Service:
-    def __init__(self, world, *flags, tier=True):
-        self.world, self.port, self.process = world, 0, None
-        self.flags = flags if "--tier" in flags or not tier else ("--tier", world.tier, *flags)
-        self.log = world.top / "serve.log"
-        world.has_lasting = True
-        self.key = self.new_key("first")
-        self.start()
+def cluster_key(world):
+    world.write({"cluster.key": "0123456789abcdef" * 4 + "\n"}, under=world.top)
+    return world.top / "cluster.key"
 
-    def new_key(self, label, *flags):
-        return self.world.berm("key", "create", label, *flags).stdout.strip()
+
+class Server:
+    """One `berm serve`, with exactly these flags."""
+
+    def __init__(self, world, name, *flags, key=None, env=None, host="127.0.0.1", port=0):
+        self.world, self.flags, self.key, self.env = world, flags, key, env or {}
+        self.host, self.port, self.log = host, port, world.top / f"{name}.log"
+        self.start()
 
     def start(self):
         """On the same port as before, if it has run."""
         known = len(self.events("listening"))
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.world.command([BERM, "serve", "--listen", f"127.0.0.1:{self.port}",
+                self.world.command([BERM, "serve", "--listen", f"{self.host}:{self.port}",
                                     *self.flags]),
-                cwd=self.world.home, env=self.world.env, stdin=subprocess.DEVNULL, stderr=log)
+                cwd=self.world.home, env={**self.world.env, **self.env}, stdin=subprocess.DEVNULL,
+                stderr=log)
         wait_until(lambda: self.events("listening")[known:] or self.process.poll() is not None,
                    "the server")
         assert self.process.poll() is None, self.log.read_text()
         self.port = self.events("listening")[-1]["port"]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.name = f"{self.host}:{self.port}"
+        self.url = f"http://{self.name}"
 
     def events(self, kind):
         lines = self.log.read_text().split("\n")[:-1] if self.log.exists() else []
         events = [json.loads(line) for line in lines if line.startswith("{")]
         return [event for event in events if event["event"] == kind]
+
+    def await_workers(self, state, *names):
+        """Until a router has last said so of each."""
+        wait_until(lambda: {(name, state) for name in names} <= {
+            event["worker"]: event["state"] for event in self.events("worker")}.items(),
+            f"{names} to be {state}")
 
     def request(self, method, path, body=None, key=True, status=200, headers=None):
         """Returns the response, with its body in `data`, parsed if it is JSON."""
@@ -76,3 +89,35 @@ class Service:
         if self.process.poll() is None:
             self.process.terminate()
             self.process.wait(PATIENCE)
+
+
+class Service(Server):
+    """A server with a key, on the world's own state."""
+
+    router = None
+
+    def __init__(self, world, *flags, tier=True, routed=bool(os.environ.get("BERM_ROUTED"))):
+        flags = flags if "--tier" in flags or not tier else ("--tier", world.tier, *flags)
+        self.world = world
+        self.joined = ("--cluster-key", cluster_key(world)) if routed else ()
+        world.has_lasting = True
+        super().__init__(world, "serve", *flags, *self.joined, key=self.new_key("first"))
+
+    def new_key(self, label, *flags):
+        return self.world.berm("key", "create", label, *flags).stdout.strip()
+
+    def start(self):
+        if self.router:
+            self.router.await_workers("down", self.name)
+            self.port = self.events("listening")[-1]["port"]
+        super().start()
+        if self.joined:
+            self.router = self.router or Server(self.world, "router", "--router", "--workers",
+                                                self.name, *self.joined)
+            self.router.await_workers("ready", self.name)
+            self.port, self.url = self.router.port, self.router.url
+
+    def close(self):
+        if self.router:
+            self.router.close()
+        super().close()

@@ -193,7 +193,7 @@ static int reach(struct call *call, const struct address *address, struct error 
     /* It is open to all, so without a token it neither starts nor wakes anything. */
     if (address->port == PORT_ENVD && text_equal(http->path, "/health") &&
         !fields_get(&http->fields, "x-access-token")) {
-        if (lease.paused || lease_is_dead(call->server, &lease))
+        if ((lease.paused && !lease.drained) || lease_is_dead(call->server, &lease))
             return HTTP_FAIL(err, 502, "The sandbox was not found");
         http_reply_json(http, 204, NULL);
         return 0;

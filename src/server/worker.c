@@ -69,7 +69,9 @@ static const char *find_refusal(const struct server *server, const struct http *
         return is_ready(server) || text_equal(http->method, "GET") ? NULL : REFUSAL_LATER;
     if (lease_load(server, id, &lease, &err) < 0)
         return err.code == ENOENT ? REFUSAL_ELSEWHERE : NULL;
-    return is_ready(server) && lease.phase != LEASE_MAKING ? NULL : REFUSAL_LATER;
+    if (!is_ready(server) || lease.phase == LEASE_MAKING)
+        return REFUSAL_LATER;
+    return moving_has_left(server, &lease) ? REFUSAL_ELSEWHERE : NULL;
 }
 
 static bool refuses(struct http *http, const char *refusal)

@@ -7,13 +7,13 @@ import threading
 
 import pytest
 
-from service import Service
+from service import Server
 from world import PATIENCE, TOP, wait_until
 
 HELPERS = 'const sh = async (box, script) => (await box.commands.run(script)).stdout;\n'
 
 
-class Router(Service):
+class Router(Server):
     def __init__(self, world, port, key, log):
         self.world, self.port, self.key, self.log = world, port, key, log
         self.url = f"http://127.0.0.1:{port}"
