@@ -304,7 +304,7 @@ def test_workers_are_found_by_dns_and_send_their_logs_to_one_sink(world, servers
     assert {name[:6] for name in ids} == {each.events("listening")[0]["tag"] for each in workers}
     wait_until(lambda: all(any(f"echo {name}".encode() in request.body for request in sink.requests)
                            for name in ids), "both logs")
-    del lab.records["workers.test"]
+    lab.records["workers.test"] = []
     wait_until(lambda: router.events("discovery"), "the failure")
     router.node(f'await Sandbox.connect("{ids[0]}"); await Sandbox.create();', key)
 
