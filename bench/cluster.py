@@ -121,7 +121,7 @@ def measure_loss(router: Node, victim: Node, boxes: list[dict[str, str]], key: s
     rows = []
     for what, holds in (("a new sandbox is made elsewhere", lambda: bool(client.create())),
                         ("its own sandbox gives an error", is_refused),
-                        ("the router no longer counts it", lambda: has_workers(router, WORKERS - 1))):
+                        ("the router leaves it out", lambda: has_workers(router, WORKERS - 1))):
         await_that(holds, what)
         rows.append([what, f"{(time.perf_counter() - began) * 1000:.0f}"])
     report.heading("Cluster: a lost worker", "From its SIGKILL, one step after the other. Its "

@@ -58,7 +58,7 @@ static bool is_sound(const struct link *link)
 int link_open(struct router *router, struct worker *worker, struct link *link)
 {
     for (struct link *idle = router->idle; idle < router->idle + LINKS_KEPT; idle++) {
-        if (idle->worker != worker)
+        if (!idle->worker || idle->worker != worker)
             continue;
         if (is_sound(idle)) {
             *link = *idle;

@@ -73,8 +73,8 @@ void links_ask(struct router *router, const struct crew *crew, const struct buf 
 struct answer *link_ask(struct router *router, struct worker *worker, const struct buf *request,
                         int seconds, struct answers *answers);
 
-/* Writes one of the router's own requests. `id` may be NULL, and so may `like`: the client's, whose
- * method and target it then lacks. */
+/* Writes a request of the router's own, with the method and target of `like` unless that is NULL.
+ */
 void link_compose(const char *ask, const char *id, const struct http *like, struct buf *request);
 
 const char *answer_refusal(const struct answer *answer);

@@ -265,6 +265,8 @@ void tls_server_part(struct http *http)
 {
     if (http->cipher)
         SSL_shutdown(http->session);
+    /* A failure left here would be taken for that of the next session. */
+    ERR_clear_error();
     SSL_free(TAKE(http->session));
     http->cipher = NULL;
 }

@@ -38,7 +38,8 @@ def create(world, lab, servers):
     store, pem = f"http://{SERVER}:2379", lab.authority.issue(SERVER)
     world.write({"tokens": "test,admin,1,system:masters\n"}, under=world.top)
     lab.start([PROGRAMS / "etcd", f"--data-dir={world.top}/etcd", f"--listen-client-urls={store}",
-               f"--advertise-client-urls={store}", "--listen-peer-urls=http://127.0.0.1:2380"], 2379)
+               f"--advertise-client-urls={store}", "--listen-peer-urls=http://127.0.0.1:2380"],
+              2379)
     lab.start([PROGRAMS / "kube-apiserver", f"--etcd-servers={store}", f"--bind-address={SERVER}",
                f"--token-auth-file={world.top}/tokens", "--service-cluster-ip-range=192.0.2.128/25",
                f"--tls-cert-file={pem}", f"--tls-private-key-file={pem}",

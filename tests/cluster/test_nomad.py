@@ -20,7 +20,8 @@ class Router(Server):
 
     def create(self):
         """The new sandbox's id, and its worker."""
-        made = self.request("POST", "/sandboxes", {"templateID": "base", "timeout": 600}, status=201)
+        wish = {"templateID": "base", "timeout": 600}
+        made = self.request("POST", "/sandboxes", wish, status=201)
         return made.data["sandboxID"], made.getheader("Berm-Worker")
 
     def each(self, ids, script):
@@ -48,7 +49,7 @@ class Demo:
                                   env={**self.env, "CHECKPOINT_DISABLE": "1"}).stdout
 
     def allocations(self, service):
-        found = json.loads(self.nomad("service", "info", "-json", service))
+        found = json.loads(self.nomad("operator", "api", "-X", "GET", f"/v1/service/{service}"))
         return {f"{item['Address']}:{item['Port']}": item["AllocID"] for item in found}
 
 

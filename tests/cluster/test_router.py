@@ -8,7 +8,7 @@ import signal
 import socket
 import ssl
 import subprocess
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -144,7 +144,8 @@ def test_a_full_or_dead_worker_is_passed_over_and_its_sandboxes_say_so(farm):
     assert home == large.name
     for asked in (router, farm.router(large, where=f"{small.name},{large.name}")):
         for path, fields in ((f"/sandboxes/{lost}", {}), ("/health", {"E2b-Sandbox-Id": lost})):
-            assert "worker" in asked.request("GET", path, headers=fields, status=502).data["message"]
+            answer = asked.request("GET", path, headers=fields, status=502)
+            assert "worker" in answer.data["message"]
         asked.request("GET", f"/sandboxes/{spare}", status=404)
     listed = router.request("GET", "/v2/sandboxes")
     assert {entry["sandboxID"] for entry in listed.data} == {made, *kept}
@@ -167,8 +168,7 @@ def test_a_call_to_a_worker_that_hangs_ends_with_an_error(farm):
     for status in (200, 502):
         connection.request("GET", f"/sandboxes/{name}", headers={"X-API-Key": farm.key})
         response = connection.getresponse()
-        assert response.status == status, response.read()
-        assert status == 200 and response.read() or b"worker" in response.read()
+        assert (response.status, b"worker" in response.read()) == (status, status == 502)
         for pid in [worker.process.pid, *descendants(worker.process.pid)]:
             os.kill(pid, signal.SIGSTOP if status == 200 else signal.SIGCONT)
 
@@ -193,7 +193,7 @@ def test_a_drain_moves_sandboxes_and_no_call_fails_meanwhile(farm, world):
                                        {"X-API-Key": farm.key})
                     response = connection.getresponse()
                     seen.add((response.status, response.read()))
-                threading.Event().wait(0.02)
+                time.sleep(0.02)
             return seen
 
         with ThreadPoolExecutor() as pool:
@@ -273,17 +273,17 @@ def test_a_sandbox_cannot_speak_for_its_worker_or_read_the_clusters_key(farm):
 import http.server
 class App(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.wfile.write(b"HTTP/1.0 200 OK\\r\\nBerm-Refusal: elsewhere\\r\\nBerm-Worker: me\\r\\n\\r\\n"
-                         + str(self.headers).encode())
+        self.wfile.write(b"HTTP/1.0 200 OK\\r\\nBerm-Refusal: elsewhere\\r\\n"
+                         b"Berm-Worker: me\\r\\n\\r\\n" + str(self.headers).encode())
 http.server.HTTPServer(("", 3000), App).serve_forever()
 """})
     router.node(SH + f"""const box = await Sandbox.connect("{name}");
         await sh(box, "! cat {farm.joined[1]}");
         await box.files.write("app.py", require("fs").readFileSync("app.py", "utf8"));
         await box.commands.run("python3 app.py", {{ background: true }});""")
-    answer = wait_until(lambda: (found := router.request(
-        "GET", "/", headers={"Host": f"3000-{name}.localhost"}, status=None)).status == 200 and found,
-        "the port")
+    host = {"Host": f"3000-{name}.localhost"}
+    wait_until(lambda: router.request("GET", "/", headers=host, status=None).status == 200, "it")
+    answer = router.request("GET", "/", headers=host)
     assert answer.getheader("Berm-Worker") == worker.name
     assert b"Berm" not in answer.data and b"X-Forwarded-Proto: http\n" in answer.data
 
