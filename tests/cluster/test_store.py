@@ -18,6 +18,8 @@ KEYS = {"first": "e2b_" + "1" * 40, "second": "e2b_" + "2" * 40}
 
 # A router may tell of a sandbox that runs beyond its reach as of a worker that is lost.
 ELSEWHERE = (409, 502, 503)
+# It cannot tell whether one has ended whose id is of a worker that it does not know.
+GONE = (404, 502)
 
 
 class Worker(Service):
@@ -136,7 +138,7 @@ def test_a_paused_sandbox_goes_on_elsewhere_with_every_file(workers, s3, prefix)
     assert a.sh(box, "cat tree/mark; ls tree/large 2>/dev/null; true") == "green\n"
     a.request("DELETE", f"/sandboxes/{box}", status=204)
     assert s3.names(prefix) == [f"{prefix}/identity"]
-    b.do(box, "connect", 404)
+    assert b.do(box, "connect").status in GONE
 
 
 def test_processes_outlast_a_pause_but_not_a_move_and_none_has_the_credentials(workers):
@@ -159,7 +161,7 @@ def test_two_workers_never_both_run_a_sandbox(workers):
         for loser in set(three) - {winner}:
             assert loser.do(box, "connect").status in ELSEWHERE
         winner.do(box, "pause", 204)
-    three[0].do("w" * 20, "connect", 404)
+    three[0].do("a" * 20, "connect", 404)
 
 
 def test_another_key_gets_nothing_from_the_store(workers):
@@ -204,7 +206,7 @@ def test_a_drain_keeps_files_and_time_outs(workers, s3, prefix):
     assert not list((a.world.state / "sandboxes").iterdir())
     wait_until(lambda: datetime.now(timezone.utc) > ends[pausing], "the time-outs")
     assert b.listed() == {box: "paused", pausing: "paused"}
-    b.do(brief, "connect", 404)
+    assert b.do(brief, "connect").status in GONE
     b.do(pausing, "connect", 201)
     b.do(box, "refreshes", 204)
     now = b.request("GET", f"/sandboxes/{box}").data
