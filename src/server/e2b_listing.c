@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "server/e2b.h"
+#include "server/worker.h"
 
 /* A token is the place of a page's last entry, so entries may come and go between pages. */
 #define TIME_DIGITS 19
@@ -44,6 +45,7 @@ int e2b_reply_page(struct call *call, json_t *entries, struct error *err)
     memory_sort(all, count, sizeof(*all), by_place);
     bool rises = text_equal(order, "asc");
     json_t *page = json_array();
+    AUTO_BUF listed = {0};
     const char *last = "";
     for (size_t i = 0; i < count; i++) {
         const struct placed *entry = &all[rises ? i : count - 1 - i];
@@ -57,7 +59,11 @@ int e2b_reply_page(struct call *call, json_t *entries, struct error *err)
         }
         json_array_append(page, entry->value);
         last = entry->place;
+        buf_printf(&listed, "%s%s", listed.len ? " " : "", last);
     }
+    /* A router merges pages by these. */
+    if (call->server->tag)
+        fields_set(&call->http->reply, WORKER_PLACES, buf_text(&listed));
     http_reply_json(call->http, 200, page);
     return 0;
 }
