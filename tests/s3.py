@@ -38,9 +38,10 @@ class S3:
         self.process.wait(PATIENCE)
 
     def curl(self, rest, *flags, content=b"", check=True):
+        checksum = hashlib.sha256(content).hexdigest()
         return subprocess.run(
             ["curl", "-qsSf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user",
-             f"{USER}:{SECRET}", "-H", f"x-amz-content-sha256: {hashlib.sha256(content).hexdigest()}",
+             f"{USER}:{SECRET}", "-H", f"x-amz-content-sha256: {checksum}",
              *flags, self.url + rest], input=content, capture_output=True, check=check)
 
     def get(self, name):

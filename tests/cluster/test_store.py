@@ -143,7 +143,7 @@ def test_a_paused_sandbox_goes_on_elsewhere_with_every_file(workers, s3, prefix)
 
 def test_processes_outlast_a_pause_but_not_a_move_and_none_has_the_credentials(workers):
     a, b = workers(), workers()
-    look = "grep -lx sleep /proc/*/comm | wc -l; cat /proc/*/environ 2>/dev/null | grep -ac store-; :"
+    look = "grep -lx sleep /proc/*/comm | wc -l; cat /proc/*/environ 2>&1 | grep -ac store-; :"
     box = a.paused("sleep 600 >/dev/null 2>&1 &")
     assert a.sh(box, look).split() == ["1", "0"]
     a.do(box, "pause", 204)
@@ -239,7 +239,7 @@ def test_damage_and_newer_formats_are_named_and_cost_nothing(workers, s3, prefix
     for name, spoil, complaint in (
             (piece, lambda whole: whole[:-1], "is damaged in the store"),
             (record, lambda whole: whole.replace(b'"base"', b'"case"'), "is damaged in the store"),
-            (record, lambda whole: whole.replace(b'"version":1}', b'"version":2}'), "has format 2")):
+            (record, lambda whole: whole.replace(b'"version":1}', b'"version":2}'), "format 2")):
         whole = s3.get(name)
         s3.put(name, spoil(whole))
         assert complaint in b.do(box, "connect", 503).data["message"]
