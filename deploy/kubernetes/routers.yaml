@@ -26,7 +26,7 @@ spec:
       containers:
         - name: router
           image: berm
-          args: [serve, --router, --workers, "dns:berm-worker.berm.svc.cluster.local:7878",
+          args: [serve, --router, --workers, "dns:berm-worker.berm.svc.cluster.local.:7878",
                  --listen, "0.0.0.0:7878", --plain, --domain, sb.example.com,
                  --cluster-key, /run/secrets/berm/cluster.key, --keys, /run/secrets/berm/keys.yaml]
           env: [{name: HOME, value: /tmp}]

@@ -294,7 +294,7 @@ def test_workers_are_found_by_dns_and_send_their_logs_to_one_sink(world, servers
     key = farm.new_key("audited", "--policy", "policy.yaml")
     workers = [farm.worker(host=host, port=7878) for host in ("127.0.0.2", "127.0.0.3")]
     lab.records["workers.test"] = [workers[0].host]
-    router = farm.router(workers[0], where="dns:workers.test:7878")
+    router = farm.router(workers[0], where="dns:workers.test.:7878")
     lab.records["workers.test"] = [worker.host for worker in workers]
     router.await_workers("ready", workers[1].name)
     ids = router.node("""for (let n = 0; n < 2; n++) {
