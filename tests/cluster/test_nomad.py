@@ -7,20 +7,21 @@ import threading
 
 import pytest
 
-from service import Service
+from service import Server
 from world import PATIENCE, TOP, wait_until
 
 HELPERS = 'const sh = async (box, script) => (await box.commands.run(script)).stdout;\n'
 
 
-class Router(Service):
+class Router(Server):
     def __init__(self, world, port, key, log):
         self.world, self.port, self.key, self.log = world, port, key, log
         self.url = f"http://127.0.0.1:{port}"
 
     def create(self):
         """The new sandbox's id, and its worker."""
-        made = self.request("POST", "/sandboxes", {"templateID": "base", "timeout": 600}, status=201)
+        wish = {"templateID": "base", "timeout": 600}
+        made = self.request("POST", "/sandboxes", wish, status=201)
         return made.data["sandboxID"], made.getheader("Berm-Worker")
 
     def each(self, ids, script):
@@ -48,7 +49,7 @@ class Demo:
                                   env={**self.env, "CHECKPOINT_DISABLE": "1"}).stdout
 
     def allocations(self, service):
-        found = json.loads(self.nomad("service", "info", "-json", service))
+        found = json.loads(self.nomad("operator", "api", "-X", "GET", f"/v1/service/{service}"))
         return {f"{item['Address']}:{item['Port']}": item["AllocID"] for item in found}
 
 
