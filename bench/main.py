@@ -6,6 +6,7 @@ from pathlib import Path
 
 import branches
 import build
+import cluster
 import containers
 import contenders
 import databases
@@ -30,7 +31,7 @@ TOPICS = {"headline": headline.measure,
           "review": review.measure, "network": network.measure, "oversight": oversight.measure,
           "branches": branches.measure, "databases": databases.measure, "scripts": scripts.measure,
           "tiers": tiers.measure, "serve": serve.measure, "guard": guard.measure,
-          "scan": scan.measure, "replay": replay.measure}
+          "scan": scan.measure, "replay": replay.measure, "cluster": cluster.measure}
 
 
 def main(topics: list[str]) -> int:
