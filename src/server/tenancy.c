@@ -10,6 +10,7 @@
 #include "sandbox/record.h"
 #include "sandbox/upkeep.h"
 #include "server/ledger.h"
+#include "server/moving.h"
 
 #define ANSWER_SECONDS 90
 #define ERASE_TRIES 10
@@ -235,7 +236,7 @@ int lease_kill(const struct server *server, const struct lease *lease, struct er
 
     TRY(lock);
     TRY(lease_read(server, lease->id, &now, err));
-    TRY(tenancy_end(server, &now, err));
+    TRY(moving_end(server, &now, err));
     server_count(server, COUNTER_KILLED);
     return 0;
 }
@@ -248,10 +249,11 @@ static int revive(const struct server *server, const char *id, struct error *err
 
     TRY(lock);
     TRY(lease_read(server, id, &lease, err));
+    TRY(moving_rouse(server, &lease, lock, err));
     if (lease.paused && !lease.auto_resume)
         return HTTP_FAIL(err, 502, "sandbox %s is paused", id);
     if (lease.paused)
-        return tenancy_resume(server, &lease, lock, GREATER(lease.timeout, WOKEN_TIME), false, err);
+        return moving_resume(server, &lease, lock, GREATER(lease.timeout, WOKEN_TIME), false, err);
     if (lease_is_dead(server, &lease))
         return HTTP_FAIL(err, 502, "The sandbox was not found");
     AUTO_FREE char *boot = upkeep_boot_id();
