@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 
-.PHONY: all install demo test lint format bench soak clean
+.PHONY: all install dist deb demo prepare test lint format bench soak clean
 
 all: build/build.ninja
 	@ninja -C build
@@ -16,10 +16,22 @@ install: all
 	meson configure build --prefix='$(abspath $(patsubst ~/%,$(HOME)/%,$(PREFIX)))' >/dev/null
 	meson install -C build --quiet
 
+dist:
+	@scripts/dist build/dist
+
+deb:
+	@scripts/dependencies build deb
+	@scripts/deb build/deb
+
 demo:
 	@scripts/dependencies build
 	@$(MAKE) --no-print-directory all
 	@scripts/as-user scripts/demo
+
+# The set-up of `make test`, alone.
+prepare:
+	@scripts/dependencies build test
+	@scripts/prepare
 
 test:
 	@scripts/dependencies build test
@@ -41,6 +53,7 @@ bench:
 soak:
 	@scripts/dependencies build test
 	@scripts/test soak
+	@scripts/try-clean-root
 
 clean:
 	rm -rf build build-fuzz build-sanitize
