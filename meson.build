@@ -199,6 +199,13 @@ endforeach
 install_data('schema/berm.schema.json', install_dir: 'share/berm')
 install_data('packaging/systemd/berm-serve.service', install_dir: 'share/berm/systemd')
 install_data('packaging/apparmor/berm', install_dir: 'share/berm/apparmor')
+install_data(
+  'packaging/completions/berm.bash',
+  rename: 'berm',
+  install_dir: 'share/bash-completion/completions',
+)
+install_data('packaging/completions/_berm', install_dir: 'share/zsh/site-functions')
+install_data('packaging/completions/berm.fish', install_dir: 'share/fish/vendor_completions.d')
 
 scdoc = find_program('scdoc', required: false)
 foreach page : scdoc.found() ? ['berm.1', 'berm.yaml.5'] : []
