@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 
-.PHONY: all install dist deb demo prepare test lint format bench soak clean
+.PHONY: all install dist deb demo cluster-demo prepare test lint format bench soak clean
 
 all: build/build.ninja
 	@ninja -C build
@@ -27,6 +27,12 @@ demo:
 	@scripts/dependencies build
 	@$(MAKE) --no-print-directory all
 	@scripts/as-user scripts/demo
+
+cluster-demo:
+	@scripts/dependencies build cluster
+	@$(MAKE) --no-print-directory all
+	@tests/cluster/prepare nomad minio-server
+	@scripts/as-user scripts/cluster-demo
 
 # The set-up of `make test`, alone.
 prepare:
