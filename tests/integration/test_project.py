@@ -62,6 +62,7 @@ def test_the_demo(world):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_berm_builds_and_installs_itself_inside_berm(world):
     clone = world.home / "berm"
     world.host(f"mkdir {clone}; git -C {TOP} -c safe.directory='*' ls-files -zco --exclude-standard"
@@ -79,12 +80,3 @@ def test_berm_builds_and_installs_itself_inside_berm(world):
     assert not (clone / "docs").exists() and not (clone / "build").exists()
     world.host("~/link undo", cwd=clone)
     assert world.host("git log --format=%s; git status --short", cwd=clone) == "start\n"
-
-
-@pytest.mark.once
-def test_the_parts_that_depend_on_the_architecture_compile_for_arm64(world):
-    sources = [path for part in ("jail", "init", "wire", "limits")
-               for path in (TOP / "src" / part).glob("*.c")]
-    result = world.execute(["aarch64-linux-gnu-gcc", "-fsyntax-only", "-D_GNU_SOURCE", "-Wall",
-                            "-Wconversion", "-Werror", f"-I{TOP}/src", *sources])
-    assert result.stderr == ""

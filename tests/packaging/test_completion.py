@@ -94,7 +94,8 @@ def test_the_values_offered_are_the_schemas(world, flag, key):
     (["run", "--name", "--rm", ""], ("command 1", [])), (["run", "ls", "-"], ("command 2", [])),
     (["exec", "box", "-e", "A", "--", "ls", ""], ("command 2", [])),
     (["open", "--", ""], ("command 1", [])), (["scan", "a", "b", ""], ("files", [])),
-    (["rewind", "../x", ""], ("words", [])), (["diff", "-", "-=", "--=", "--x=\xff"], ("words", [])),
+    (["rewind", "../x", ""], ("words", [])),
+    (["diff", "-", "-=", "--=", "--x=\xff"], ("words", [])),
 ])
 def test_what_is_offered(world, words, expected):
     assert answer(world, *words) == expected

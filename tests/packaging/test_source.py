@@ -47,9 +47,9 @@ def test_the_source_archive_has_what_git_tracks_and_reproduces_itself(world):
     world.write({"stray": "not tracked"}, checkout)
     path = world.host("make -s dist", cwd=checkout).strip()
     top = world.berm("--version").stdout.strip().replace(" ", "-")
+    tracked = world.host("git ls-files -z", cwd=checkout).split("\0")[:-1]
     with tarfile.open(path) as archive:
-        assert sorted(archive.getnames()) == sorted(
-            f"{top}/{name}" for name in world.host("git ls-files -z", cwd=checkout).split("\0")[:-1])
+        assert sorted(archive.getnames()) == sorted(f"{top}/{name}" for name in tracked)
     world.host(f"tar -xf {path}; cmp {path} $(make -sC {top} dist)", cwd=world.home)
 
 
