@@ -174,15 +174,15 @@ review_sources = files(
 )
 cli_sources = files(
   'cli/after_run.c', 'cli/allow.c', 'cli/apply.c', 'cli/approvals.c', 'cli/bom.c', 'cli/check.c',
-  'cli/commands.c', 'cli/compare.c', 'cli/cp.c', 'cli/create.c', 'cli/db.c', 'cli/diff.c',
-  'cli/digest.c', 'cli/discard.c', 'cli/doctor.c', 'cli/exec.c', 'cli/gc.c', 'cli/help.c',
-  'cli/home.c', 'cli/html.c', 'cli/image.c', 'cli/import.c', 'cli/init.c', 'cli/invocation.c',
-  'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/mcp_guard.c', 'cli/mcp_install.c',
-  'cli/mcp_pin.c', 'cli/mcp_serve.c', 'cli/open.c', 'cli/parallel.c', 'cli/parse.c', 'cli/pick.c',
-  'cli/policy.c', 'cli/report.c', 'cli/report_databases.c', 'cli/run.c', 'cli/running.c',
-  'cli/scan.c', 'cli/scan_sarif.c', 'cli/scan_servers.c', 'cli/score.c', 'cli/serve.c',
-  'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c', 'cli/trust.c', 'cli/undo.c',
-  'cli/watch.c',
+  'cli/commands.c', 'cli/compare.c', 'cli/complete.c', 'cli/cp.c', 'cli/create.c', 'cli/db.c',
+  'cli/diff.c', 'cli/digest.c', 'cli/discard.c', 'cli/doctor.c', 'cli/exec.c', 'cli/gc.c',
+  'cli/help.c', 'cli/home.c', 'cli/html.c', 'cli/image.c', 'cli/import.c', 'cli/init.c',
+  'cli/invocation.c', 'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/mcp_guard.c',
+  'cli/mcp_install.c', 'cli/mcp_pin.c', 'cli/mcp_serve.c', 'cli/open.c', 'cli/parallel.c',
+  'cli/parse.c', 'cli/pick.c', 'cli/policy.c', 'cli/report.c', 'cli/report_databases.c',
+  'cli/run.c', 'cli/running.c', 'cli/scan.c', 'cli/scan_sarif.c', 'cli/scan_servers.c',
+  'cli/score.c', 'cli/serve.c', 'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c',
+  'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
 )
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',

@@ -49,6 +49,19 @@ void process_own_dirs(struct strv *dirs)
     strv_add_owned(dirs, path_absolute(dir, "../libexec/berm"));
 }
 
+/* As packaging/debian divides them. */
+static const char *package_of(const char *helper)
+{
+    if (words_have(WORDS("berm-serve", "console"), helper))
+        return "berm-server";
+    if (words_have(WORDS("berm-image", "berm-sudo", "berm-envd", "interpreter"), helper))
+        return "berm-images";
+    if (words_have(WORDS("berm-agent", "berm-bridge", "berm-machine", "berm-memory.so", "runtimes"),
+                   helper))
+        return "berm-tiers";
+    return "berm";
+}
+
 int process_find_helper(const char *helper, char **path, struct error *err)
 {
     AUTO_STRV dirs = {0};
@@ -58,14 +71,17 @@ int process_find_helper(const char *helper, char **path, struct error *err)
         AUTO_FREE char *candidate = path_join(dirs.items[i], helper);
 
         /* An installed berm never looks beside itself, where other tools put programs too. */
-        bool installed = i == 1 && text_ends(dirs.items[0], "/bin");
-        if ((installed || i == 0) && access(candidate, X_OK) == 0) {
+        bool installed = text_ends(dirs.items[0], "/bin");
+        if (installed == (i == 1) && access(candidate, X_OK) == 0) {
             *path = TAKE(candidate);
             return 0;
         }
     }
-    error_set(err, 0, "cannot find the helper program %s", helper);
-    return HINT(err, "it belongs in ../libexec/berm, seen from berm itself; run `make install`");
+    error_set(err, 0, "cannot find the helper program %s, of the package %s", helper,
+              package_of(helper));
+    return HINT(
+        err,
+        "install that, or run `make install`; it belongs in ../libexec/berm, seen from berm itself");
 }
 
 int process_find_berm(char **path, struct error *err)

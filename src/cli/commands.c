@@ -449,6 +449,7 @@ const struct command commands[] = {
      .flags = FLAGS({"state", 0, "DIR", ""}, {"config", 0, "DIR", ""}, {"rules", 0, "PATH", ""},
                     {"suppress", 0, "ENTRY", ""}),
      .helper = "berm-scan"},
+    {"complete", "-- WORD...", NULL, .flags = FLAGS(QUIET), .takes_paths = true},
     {"recover", "", NULL, .flags = FLAGS(QUIET), .in_helper = true},
     {0},
 };

@@ -10,7 +10,7 @@ command_function run_command, ls_command, discard_command, init_command, trust_c
     policy_check_command, allow_command, revoke_command, policy_schema_command, gc_command,
     mcp_guard_command, doctor_command, mcp_install_command, bom_command, score_command,
     create_command, exec_command, cp_command, stop_command, snapshot_command, snapshots_command,
-    rewind_command, fork_command, image_save_command;
+    rewind_command, fork_command, image_save_command, complete_command;
 
 /* In berm-review, which links libgit2. */
 command_function diff_command, apply_command, undo_command, sync_command, open_command,

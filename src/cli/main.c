@@ -38,6 +38,7 @@ int main(int argc, char **argv)
         {"score", score_command},
         {"gc", gc_command},
         {"doctor", doctor_command},
+        {"complete", complete_command},
     };
 
     (void)argc;

@@ -23,10 +23,12 @@ bool gvisor_is_gpu(const char *path)
 static int probe(const char *state, char **found, struct error *err)
 {
     AUTO_RUNSC runsc = {0};
+    AUTO_FREE char *bridge = NULL;
 
 #ifndef __x86_64__
     return FAIL(err, "berm runs gVisor only on x86-64");
 #endif
+    TRY(process_find_helper("berm-bridge", &bridge, err));
     TRY(runsc_find(state, &runsc, err));
     if (geteuid() == 0) {
         error_set(err, 0, "runsc needs a writable /proc, which a jail of root's must not have");

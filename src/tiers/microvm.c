@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "machine/machine.h"
@@ -37,7 +38,10 @@ static struct machine_shape shape_of(const struct policy *policy)
 
 static int probe(const char *state, char **found, struct error *err)
 {
+    AUTO_FREE char *bridge = NULL;
+
     (void)state;
+    TRY(process_find_helper("berm-bridge", &bridge, err));
     return machine_probe(found, err);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "tiers/script.h"
@@ -43,8 +44,10 @@ static int choose_runtime(struct script *script, struct error *err)
 static int probe(const char *state, char **found, struct error *err)
 {
     AUTO(script_free) struct script script = {0};
+    AUTO_FREE char *runtimes = NULL;
 
     (void)state;
+    TRY(process_find_helper("runtimes", &runtimes, err));
     TRY(choose_runtime(&script, err));
     *found = TAKE(script.program);
     return 0;
