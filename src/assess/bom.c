@@ -9,14 +9,10 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "sandbox/images.h"
 #include "sandbox/pins.h"
 #include "sandbox/presets.h"
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static void set_text(json_t *object, const char *key, const char *text)
 {

@@ -1,11 +1,10 @@
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "assess/bom.h"
-#include "base/base64.h"
 #include "base/dir.h"
 #include "base/path.h"
+#include "base/sha256.h"
 #include "base/text.h"
 
 #define SKILLS_MAX 10000
@@ -16,14 +15,6 @@ struct listing {
     struct strv lines; /* PATH, a line end, and the hash */
     uint64_t size;
 };
-
-static char *hash_of(const struct buf *bytes)
-{
-    unsigned char hash[crypto_hash_sha256_BYTES];
-
-    crypto_hash_sha256(hash, (const unsigned char *)buf_text(bytes), bytes->len);
-    return hex_encode(hash, sizeof(hash));
-}
 
 static enum walk_step list_file(const struct walk_entry *entry, void *context)
 {
@@ -38,7 +29,7 @@ static enum walk_step list_file(const struct walk_entry *entry, void *context)
              : file_read_beneath(entry->dir, entry->name, SKILL_SIZE_MAX - listing->size,
                                  &content)) < 0)
         return WALK_FAIL;
-    AUTO_FREE char *hash = hash_of(&content);
+    AUTO_FREE char *hash = sha256_hex(buf_text(&content), content.len);
     listing->size = LESSER(listing->size + content.len, SKILL_SIZE_MAX);
     strv_printf(&listing->lines, "%s\n%s", entry->path, hash);
     return WALK_ON;
@@ -58,7 +49,7 @@ static char *hash_skill(int dir)
 
         buf_printf(&text, "%s  %.*s\n", end + 1, (int)(end - line), line);
     }
-    return unread == 0 ? hash_of(&text) : NULL;
+    return unread == 0 ? sha256_hex(buf_text(&text), text.len) : NULL;
 }
 
 static void add_skill(struct bom *bom, const struct client_file *file, const char *name)

@@ -1,13 +1,13 @@
 #include "assess/install.h"
 
 #include <ctype.h>
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "assess/wrap.h"
 #include "base/base64.h"
 #include "base/dir.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "policy/server.h"
 
@@ -15,10 +15,8 @@
 
 static json_t *hash_of(const struct buf *text)
 {
-    unsigned char hash[crypto_hash_sha256_BYTES];
+    AUTO_FREE char *hex = sha256_hex(buf_text(text), text->len);
 
-    crypto_hash_sha256(hash, (const unsigned char *)buf_text(text), text->len);
-    AUTO_FREE char *hex = hex_encode(hash, sizeof(hash));
     return json_string(hex);
 }
 
@@ -183,10 +181,11 @@ static void take_back(json_t *stored, struct buf *text)
 
     json_array_foreach (stored, index, item) {
         json_int_t start, removed;
-        const char *hex;
+        const char *encoded;
         AUTO_BUF old = {0};
 
-        if (json_unpack(item, "[IIs]", &start, &removed, &hex) < 0 || !base64_decode(hex, &old))
+        if (json_unpack(item, "[IIs]", &start, &removed, &encoded) < 0 ||
+            !base64_decode(encoded, &old))
             return;
         *APPEND(&history) = (struct splice){(size_t)start, (size_t)removed, buf_take(&old), 0};
     }

@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "cli/implementations.h"
 
 struct plans {
@@ -35,11 +36,6 @@ static int check_names(struct invocation *call, struct error *err)
             return cli_usage_error(call, err);
         }
     return 0;
-}
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
 }
 
 static void show(const struct install_plan *plan)

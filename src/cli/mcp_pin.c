@@ -1,12 +1,11 @@
 /* `mcp pin`: shows how a server differs from its pin, and accepts that. */
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/base64.h"
 #include "base/file.h"
 #include "base/say.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "cli/implementations.h"
 #include "guard/fetch.h"
@@ -151,10 +150,9 @@ static int find_findings(struct invocation *call, json_t *withheld, struct strv 
 static char *id_of(const json_t *withheld)
 {
     AUTO_FREE char *text = json_dumps(withheld, JSON_SORT_KEYS);
-    uint8_t hash[crypto_hash_sha256_BYTES];
+    AUTO_FREE char *hash = sha256_hex(text, strlen(text));
 
-    crypto_hash_sha256(hash, (const uint8_t *)text, strlen(text));
-    return hex_encode(hash, ID_LEN / 2);
+    return text_slice(hash, ID_LEN);
 }
 
 /* A server that runs can change what is withheld, so only what was shown is accepted. */

@@ -4,22 +4,21 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "cli/report.h"
 #include "review/databases.h"
 
 #define ALARMS_NAMED 6
 #define SQL_LINES_SHOWN 30
 
-static const char *text_at(const json_t *object, const char *key)
+static const char *text_or_empty(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
+    return text_at(object, key) ?: "";
 }
 
 static const char *name_of(const struct reviewed_database *database)
 {
-    return text_at(database->proposal.report, "name");
+    return text_or_empty(database->proposal.report, "name");
 }
 
 static void add_count(struct buf *line, int64_t count, const char *what)
@@ -88,11 +87,11 @@ static void put_schema(const struct rendering *how, const json_t *change, bool b
     AUTO_STRV lines = {0};
     bool protected = json_is_true(json_object_get(change, "protected"));
 
-    report_note(how, "  %s%s%s", text_at(change, "change"),
+    report_note(how, "  %s%s%s", text_or_empty(change, "change"),
                 json_is_true(json_object_get(change, "destructive")) ? "  [DESTRUCTIVE]" : "",
                 protected ? "  [protected]" : "");
     if (!brief)
-        strv_split(&lines, text_at(change, "sql"), "\n");
+        strv_split(&lines, text_or_empty(change, "sql"), "\n");
     /* Code that is to be accepted is shown whole. */
     size_t shown = protected ? lines.count : LESSER(lines.count, SQL_LINES_SHOWN);
     for (size_t i = 0; i < shown; i++)
@@ -155,7 +154,7 @@ static void put_table(const struct rendering *how, json_t *table, bool brief)
     size_t i;
 
     add_counts(&counts, alone);
-    report_note(how, "  %s: %s%s", text_at(table, "table"), buf_text(&counts),
+    report_note(how, "  %s: %s%s", text_or_empty(table, "table"), buf_text(&counts),
                 json_is_true(json_object_get(table, "destructive")) ? "  [DESTRUCTIVE]" : "");
     json_array_foreach (brief ? NULL : json_object_get(table, "samples"), i, sample)
         put_sample(how, sample);
@@ -168,7 +167,7 @@ void report_database(const struct reviewed_database *database, const struct rend
     json_t *each;
     size_t i;
 
-    report_note(how, "in %s (%s):", name_of(database), text_at(proposal->report, "source"));
+    report_note(how, "in %s (%s):", name_of(database), text_or_empty(proposal->report, "source"));
     json_array_foreach (proposal_list(proposal, "schema"), i, each)
         put_schema(how, each, brief);
     json_array_foreach (proposal_list(proposal, "tables"), i, each)

@@ -4,6 +4,7 @@
 #include "assess/rubric.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "cli/implementations.h"
 
 #define CHANGES_SHOWN 3
@@ -13,11 +14,6 @@ static const char *const leg_names[LEG_COUNT][2] = {
     {"untrusted_input", "untrusted input"},
     {"way_out", "a way out"},
 };
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static int number_at(const json_t *object, const char *key)
 {

@@ -1,6 +1,7 @@
 /* JSON as editors take it: with comments, and a comma after the last item. */
 #include <string.h>
 
+#include "base/unicode.h"
 #include "clients/syntax.h"
 
 static int read_value(struct parser *parser, unsigned depth, json_t **value);
@@ -38,10 +39,10 @@ static int read_escape(struct parser *parser, struct buf *out)
         return parser_fail(parser, "unknown escape in a string");
     TRY(parser_hex(parser, 4, &high));
     size_t after = parser->at;
-    if (high >> 10 == 0x36 && parser_take(parser, "\\u")) {
+    if (unicode_is_surrogate(high) && parser_take(parser, "\\u")) {
         TRY(parser_hex(parser, 4, &low));
-        if (low >> 10 == 0x37)
-            high = 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
+        if (unicode_from_pair(high, low))
+            high = unicode_from_pair(high, low);
         else
             parser->at = after;
     }

@@ -4,12 +4,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "clients/clients.h"
-
-static const char *text_at(const json_t *entry, const char *key)
-{
-    return json_string_value(json_object_get(entry, key));
-}
 
 static char *spelt(const json_t *value)
 {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/unicode.h"
 
 unsigned parser_line(struct parser *parser)
 {
@@ -52,14 +53,7 @@ int parser_hex(struct parser *parser, unsigned digits, uint32_t *code_point)
 
 void parser_add_character(struct buf *out, uint32_t code_point)
 {
-    static const uint32_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-
-    if (!code_point || (code_point >= 0xd800 && code_point <= 0xdfff))
-        code_point = 0xfffd;
-    int more = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-    buf_add_char(out, (char)(leads[more] | code_point >> 6 * more));
-    while (more--)
-        buf_add_char(out, (char)(0x80 | (code_point >> 6 * more & 0x3f)));
+    unicode_add(out, code_point ? code_point : UNICODE_REPLACEMENT);
 }
 
 static char *index_key(const json_t *table, const char *key)

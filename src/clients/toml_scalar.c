@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/unicode.h"
 #include "clients/syntax.h"
 
 #define DIGITS "0123456789"
@@ -44,7 +45,7 @@ static int read_escape(struct parser *parser, struct buf *out)
         return 0;
     }
     TRY(parser_hex(parser, c == 'u' ? 4 : 8, &code_point));
-    if (code_point > 0x10ffff || code_point >> 11 == 0x1b)
+    if (code_point > UNICODE_MAX || unicode_is_surrogate(code_point))
         return parser_fail(parser, "an escape names no character");
     parser_add_character(out, code_point);
     return 0;

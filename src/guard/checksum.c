@@ -6,6 +6,7 @@
 #include "base/base64.h"
 #include "base/dir.h"
 #include "base/path.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "guard/package.h"
 #include "workspace/secrets.h"
@@ -56,14 +57,11 @@ int listing_add_file(struct listing *listing, const char *path, const char *labe
 
 static void add_link(struct listing *listing, const struct walk_entry *entry)
 {
-    crypto_hash_sha256_state state;
     AUTO_BUF target = {0};
 
     buf_add_text(&target, "link ");
     file_read_link(entry->dir, entry->name, &target);
-    crypto_hash_sha256_init(&state);
-    crypto_hash_sha256_update(&state, (const uint8_t *)target.data, target.len);
-    AUTO_FREE char *hash = finish_hash(&state);
+    AUTO_FREE char *hash = sha256_hex(target.data, target.len);
     strv_printf(&listing->lines, "%s %s", hash, entry->path);
 }
 

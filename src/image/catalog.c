@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_at.h"
 
 #if defined(__x86_64__)
 #define NATIVE "linux/amd64"
@@ -40,11 +41,6 @@ static void catalog_free(struct catalog *catalog)
 bool catalog_is_native(const char *platform)
 {
     return !platform || path_below(platform, NATIVE);
-}
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
 }
 
 /* As `docker images` shows it, so that both forms of its archives give one name. */

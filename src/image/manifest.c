@@ -5,13 +5,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_at.h"
 
 #define BLOBS "blobs/sha256/"
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static int open_described(const struct bundle *bundle, const json_t *descriptor, struct blob *blob,
                           struct error *err)

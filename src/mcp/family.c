@@ -1,14 +1,13 @@
 #include "mcp/family.h"
 
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 
-#include "base/base64.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/say.h"
+#include "base/sha256.h"
 #include "base/text.h"
 
 #define MARK "mcp-client.json"
@@ -17,13 +16,11 @@
 
 char *family_digest(const char *const *words)
 {
-    uint8_t hash[crypto_hash_sha256_BYTES];
     AUTO_BUF all = {0};
 
     for (; *words; words++)
         buf_add(&all, *words, strlen(*words) + 1);
-    crypto_hash_sha256(hash, (const uint8_t *)buf_text(&all), all.len);
-    return hex_encode(hash, sizeof(hash));
+    return sha256_hex(buf_text(&all), all.len);
 }
 
 int family_check_label(const char *what, const char *label, struct error *err)

@@ -3,34 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#define REPLACEMENT 0xfffd
-
-static bool is_surrogate(uint32_t unit, uint32_t first)
-{
-    return unit >= first && unit < first + 0x400;
-}
-
-static bool is_pair(uint32_t high, uint32_t low)
-{
-    return is_surrogate(high, 0xd800) && is_surrogate(low, 0xdc00);
-}
-
-static uint32_t join_pair(uint32_t high, uint32_t low)
-{
-    return 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
-}
-
-static void add_character(struct buf *out, uint32_t c)
-{
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-
-    if (c > 0x10ffff || is_surrogate(c, 0xd800) || is_surrogate(c, 0xdc00))
-        c = REPLACEMENT;
-    unsigned more = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-    buf_add_char(out, (char)(leads[more] | c >> 6 * more));
-    while (more-- > 0)
-        buf_add_char(out, (char)(0x80 | (c >> 6 * more & 0x3f)));
-}
+#include "base/unicode.h"
 
 static uint32_t unit_at(const char *bytes, bool big)
 {
@@ -50,9 +23,9 @@ void decode_encoding(const char *bytes, size_t len, struct buf *text)
     for (size_t at = 2; at + 2 <= len; at += 2) {
         uint32_t c = unit_at(bytes + at, big);
 
-        if (at + 4 <= len && is_pair(c, unit_at(bytes + at + 2, big)))
-            c = join_pair(c, unit_at(bytes + (at += 2), big));
-        add_character(text, c);
+        if (at + 4 <= len && unicode_from_pair(c, unit_at(bytes + at + 2, big)))
+            c = unicode_from_pair(c, unit_at(bytes + (at += 2), big));
+        unicode_add(text, c);
     }
 }
 
@@ -87,15 +60,15 @@ void decode_escapes(const struct buf *text, struct buf *plain)
 
         buf_add(plain, at, (size_t)(slash - at));
         size_t more = len ? read_escape(slash + len, &low) : 0;
-        if (more && is_pair(c, low)) {
-            c = join_pair(c, low);
+        if (more && unicode_from_pair(c, low)) {
+            c = unicode_from_pair(c, low);
             len += more;
         }
         if (!len) {
             c = letter ? (uint32_t)meanings[letter - letters] : '\\';
             len = letter ? 2 : 1;
         }
-        add_character(plain, c == '\n' ? '\r' : c);
+        unicode_add(plain, c == '\n' ? '\r' : c);
         at = slash + len;
     }
     buf_add(plain, at, (size_t)(end - at));
