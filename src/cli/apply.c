@@ -12,15 +12,6 @@
 #include "sandbox/record.h"
 
 #define PATHS_RECORDED 1000
-#define LISTED_MAX 10
-
-static void say_some(const struct strv *paths)
-{
-    for (size_t i = 0; i < LESSER(paths->count, LISTED_MAX); i++)
-        say_more("  %s", paths->items[i]);
-    if (paths->count > LISTED_MAX)
-        say_more("  and %zu more", paths->count - LISTED_MAX);
-}
 
 static void say_left_behind(const struct review *review, const struct application *plan,
                             bool on_branch, bool quiet)
@@ -30,13 +21,13 @@ static void say_left_behind(const struct review *review, const struct applicatio
     if (plan->held.count > 0) {
         say("held back %zu protected file%s, which would run on the host later:", plan->held.count,
             text_plural(plan->held.count));
-        say_some(&plan->held);
+        cli_say_some(&plan->held);
         say_more("read them with `berm diff %s`, then: berm apply %s --protected%s", name, name,
                  on_branch ? " --branch NEW" : "");
     }
     if (plan->kept_hidden.count > 0) {
         say("never applied, because the sandbox did not see the host's own version of:");
-        say_some(&plan->kept_hidden);
+        cli_say_some(&plan->kept_hidden);
     }
     FOR_EACH (database, &review->databases) {
         const struct change *file = database->file;

@@ -12,8 +12,6 @@
 #include "wire/transfer.h"
 #include "workspace/protect.h"
 
-#define LISTED_MAX 10
-
 struct copy {
     const struct invocation *call;
     const struct sandbox *sandbox;
@@ -143,10 +141,7 @@ static void report(const struct copy *copy, const struct transfer *transfer)
         say("left out %zu FIFOs, sockets or devices", transfer->left_out);
     if (copy->held.count > 0)
         say("copied %zu file%s, and held back:", transfer->files, text_plural(transfer->files));
-    for (size_t i = 0; i < LESSER(copy->held.count, LISTED_MAX); i++)
-        say_more("  %s", copy->held.items[i]);
-    if (copy->held.count > LISTED_MAX)
-        say_more("  and %zu more", copy->held.count - LISTED_MAX);
+    cli_say_some(&copy->held);
 }
 
 static void gather_protection(struct copy *copy)

@@ -36,10 +36,8 @@ static json_t *describe(const struct database *database)
 
 static int need_words(struct invocation *call, size_t count, struct error *err)
 {
-    if (call->names.count >= count)
-        return state_open(&call->state, err);
-    error_set(err, 0, "usage: berm %s %s", call->command->name, call->command->operands);
-    return cli_usage_error(call, err);
+    TRY(cli_need_names(call, count, err));
+    return state_open(&call->state, err);
 }
 
 static int add_masks(struct invocation *call, struct database *database, struct error *err)

@@ -11,10 +11,7 @@
 
 static int open_named(struct invocation *call, size_t words, struct home *home, struct error *err)
 {
-    if (call->names.count < words) {
-        error_set(err, 0, "usage: berm %s %s", call->command->name, call->command->operands);
-        return cli_usage_error(call, err);
-    }
+    TRY(cli_need_names(call, words, err));
     TRY(cli_open(call, err));
     TRY(state_override_modes(&call->state, err));
     return home_open(&call->state, call->project.workspace, call->names.items[0], false, home, err);

@@ -22,13 +22,6 @@ struct source {
     const char *stem; /* of its file, or NULL */
 };
 
-static void list_values(const struct invocation *call, const char *flag, struct strv *values)
-{
-    FOR_EACH (given, &call->flags)
-        if (text_equal(given->name, flag))
-            strv_add(values, given->value);
-}
-
 static const char *given_name(const struct invocation *call)
 {
     return call->names.count > 1 ? call->names.items[1] : cli_value(call, "name");
@@ -45,7 +38,7 @@ static int check_usage(const struct invocation *call, const char *operand, struc
         return FAIL(err, "the name is given twice");
     if (dir && dir[0] != '/')
         return FAIL(err, "--dir takes an absolute path");
-    list_values(call, "env", &env);
+    cli_values(call, "env", &env);
     STRV_EACH (entry, &env)
         if (entry[0] == '=' || !strchr(entry, '='))
             return FAIL(err, "--env takes NAME=VALUE, and \"%.80s\" is not that", entry);
@@ -97,7 +90,7 @@ static int read_manifest(struct invocation *call, int source, struct manifest *m
 
     TRY(scratch);
     TRY(bundle_open(source, scratch, &bundle, err));
-    list_values(call, "select", &wanted);
+    cli_values(call, "select", &wanted);
     if (bundle.kind != BUNDLE_ROOT)
         return catalog_choose(&bundle, &wanted, manifest, tag, &call->details, err);
     if (wanted.count > 0)

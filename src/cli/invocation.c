@@ -5,8 +5,11 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "base/say.h"
 #include "base/text.h"
 #include "policy/host.h"
+
+#define LISTED_MAX 10
 
 const char *cli_value(const struct invocation *call, const char *flag)
 {
@@ -21,6 +24,21 @@ const char *cli_value(const struct invocation *call, const char *flag)
 bool cli_has(const struct invocation *call, const char *flag)
 {
     return cli_value(call, flag) != NULL;
+}
+
+void cli_values(const struct invocation *call, const char *flag, struct strv *values)
+{
+    FOR_EACH (given, &call->flags)
+        if (text_equal(given->name, flag))
+            strv_add(values, given->value);
+}
+
+int cli_need_names(struct invocation *call, size_t count, struct error *err)
+{
+    if (call->names.count >= count)
+        return 0;
+    error_set(err, 0, "usage: berm %s %s", call->command->name, call->command->operands);
+    return cli_usage_error(call, err);
 }
 
 int cli_open(struct invocation *call, struct error *err)
@@ -157,4 +175,12 @@ int cli_recover(const struct invocation *call, struct error *err)
         file_exists(call->state.dir, STATE_UNFINISHED) ? cli_run_helper(WORDS("recover"), err) : 0;
 
     return status > 0 ? FAIL(err, "that must be mended before berm goes on") : status;
+}
+
+void cli_say_some(const struct strv *lines)
+{
+    for (size_t i = 0; i < LESSER(lines->count, LISTED_MAX); i++)
+        say_more("  %s", lines->items[i]);
+    if (lines->count > LISTED_MAX)
+        say_more("  and %zu more", lines->count - LISTED_MAX);
 }

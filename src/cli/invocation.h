@@ -38,6 +38,13 @@ int cli_main(char **argv, const struct implementation *own, size_t count);
 
 bool cli_has(const struct invocation *call, const char *flag);
 const char *cli_value(const struct invocation *call, const char *flag);
+
+/* Adds the value of each time that `flag` is given, where cli_value has only the last. */
+void cli_values(const struct invocation *call, const char *flag, struct strv *values);
+
+/* A usage error unless there are at least `count` names. */
+int cli_need_names(struct invocation *call, size_t count, struct error *err);
+
 int cli_usage_error(struct invocation *call, struct error *err);
 
 /* Opens the state directory and finds the workspace. */
@@ -59,6 +66,9 @@ int cli_run_helper(const char *const *args, struct error *err);
 
 /* Has the helper deal with an apply that a crash interrupted, if there is one. */
 int cli_recover(const struct invocation *call, struct error *err);
+
+/* Lists the first few under the last message, and counts the rest. */
+void cli_say_some(const struct strv *lines);
 
 void help_print_overview(void);
 void help_print_command(const struct command *command);

@@ -48,12 +48,8 @@ static int choose(struct invocation *call, struct strv *names, struct error *err
 
 static int send_kill(const struct state *state, const char *name, struct error *err)
 {
-    AUTO_SANDBOX sandbox = SANDBOX_INIT;
+    AUTO_FD channel = running_connect(state, name, err);
 
-    TRY(sandbox_open(state, name, &sandbox, err));
-    if (!sandbox_is_running(&sandbox))
-        return FAIL(err, "%s is not running", name);
-    AUTO_FD channel = control_connect(&sandbox, err);
     TRY(channel);
     TRY(message_send_number(channel, MSG_END, 0, 0, err));
     return fd_take(&channel);

@@ -26,9 +26,7 @@ static int read_flags(struct invocation *call, struct mcp_server *server, struct
     text_replace(&server->url, cli_value(call, "url"));
     text_replace(&server->token, cli_value(call, "token"));
     strv_add_words(&server->command, strv_words(&call->rest));
-    FOR_EACH (given, &call->flags)
-        if (text_equal(given->name, "header"))
-            strv_add(&server->headers, given->value);
+    cli_values(call, "header", &server->headers);
     return mcp_server_check(server, err) < 0 ? cli_usage_error(call, err) : 0;
 }
 

@@ -40,6 +40,13 @@ static char *group_members(const char *word)
     return strv_join(&members, ", ");
 }
 
+static bool is_group(const char *word)
+{
+    AUTO_FREE char *members = group_members(word);
+
+    return *members != '\0';
+}
+
 static int find_command(struct invocation *call, char ***words, struct error *err)
 {
     char **at = *words;
@@ -142,9 +149,7 @@ static int dispatch(struct invocation *call, const struct implementation *own, s
         print_line("berm %s", BERM_VERSION);
         return 0;
     }
-    if (help ? !*words || !*++words
-             : words_have(WORDS("policy", "image", "home", "db", "key", "mcp"), *words) &&
-                   text_equal(words[1], "--help")) {
+    if (help ? !*words || !*++words : text_equal(words[1], "--help") && is_group(*words)) {
         help_print_overview();
         call->status = call->argv[1] ? 0 : EXIT_USAGE;
         return 0;

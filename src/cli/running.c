@@ -11,15 +11,21 @@
 #define STATUS_SECONDS 3
 #define ANSWER_SECONDS 60
 
-static int ask(const struct state *state, const char *name, const struct message *request,
-               int seconds, struct message *answer, struct error *err)
+int running_connect(const struct state *state, const char *name, struct error *err)
 {
     AUTO_SANDBOX sandbox = SANDBOX_INIT;
 
     TRY(sandbox_open(state, name, &sandbox, err));
     if (!sandbox_is_running(&sandbox))
         return FAIL(err, "%s is not running", name);
-    AUTO_FD channel = control_connect(&sandbox, err);
+    return control_connect(&sandbox, err);
+}
+
+static int ask(const struct state *state, const char *name, const struct message *request,
+               int seconds, struct message *answer, struct error *err)
+{
+    AUTO_FD channel = running_connect(state, name, err);
+
     TRY(channel);
     TRY(message_send(channel, request, err));
     return control_await(channel, request->type == MSG_END ? MSG_ENDED : MSG_DONE, seconds, answer,

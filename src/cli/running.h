@@ -11,7 +11,11 @@
  */
 json_t *running_list(const struct state *state, bool measured);
 
-/* Sends a request, with `text` unless that is NULL and then `number`, and waits for `answer`. */
+/* Returns a channel to its supervisor. It fails if the sandbox is not running. */
+int running_connect(const struct state *state, const char *name, struct error *err);
+
+/* Sends a request, with `text` unless that is NULL and then `number`, and waits until it is done.
+ */
 int running_ask(const struct state *state, const char *name, enum message_type type,
                 const char *text, uint64_t number, struct error *err);
 

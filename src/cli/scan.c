@@ -14,13 +14,6 @@
 #define SYSTEM_RULES "/etc/berm/rules"
 #define STATE_RULES "compiled-rules"
 
-static void add_values(const struct invocation *call, const char *flag, struct strv *values)
-{
-    FOR_EACH (given, &call->flags)
-        if (text_equal(given->name, flag))
-            strv_add(values, given->value);
-}
-
 /* `paths` are the policy's rules. */
 static int prepare(const struct invocation *call, int state, const char *config_dir,
                    const struct strv *paths, struct scanner *scanner, struct error *err)
@@ -37,8 +30,8 @@ static int prepare(const struct invocation *call, int state, const char *config_
     if (file_exists(AT_FDCWD, own))
         strv_add(&all, own);
     strv_merge(&all, paths);
-    add_values(call, "rules", &all);
-    add_values(call, "suppress", &scanner->suppress);
+    cli_values(call, "rules", &all);
+    cli_values(call, "suppress", &scanner->suppress);
     scanner->read_settings = scan_servers;
     TRY(ruleset_load(&all, cache, &scanner->rules, err));
     return scanner->rules.count > 0 ? 0 : FAIL(err, "there are no rules in %s", all.items[0]);

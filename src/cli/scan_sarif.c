@@ -1,8 +1,8 @@
-#include <ctype.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "cli/scan.h"
+#include "policy/url.h"
 
 static const char *const levels[] = {
     [SEVERITY_LOW] = "note", [SEVERITY_MEDIUM] = "warning", [SEVERITY_HIGH] = "error"};
@@ -16,11 +16,7 @@ static json_t *make_uri(const char *path)
     AUTO_BUF uri = {0};
 
     buf_add_text(&uri, *path == '/' ? "file://" : "");
-    for (const char *at = path + (text_starts(path, "./") ? 2 : 0); *at; at++)
-        if (isalnum((unsigned char)*at) || strchr("/-._~", *at))
-            buf_add_char(&uri, *at);
-        else
-            buf_printf(&uri, "%%%02X", (unsigned char)*at);
+    url_encode(&uri, path + (text_starts(path, "./") ? 2 : 0), "/");
     return json_string(buf_text(&uri));
 }
 
