@@ -15,6 +15,9 @@ struct rendering {
     bool commits;
 };
 
+/* Whether a patch has it. */
+bool report_shows(const struct change *change, const struct rendering *how);
+
 /* These show the selected changes. */
 int report_patch(struct review *review, const struct rendering *how, struct error *err);
 int report_stat(struct review *review, const struct rendering *how, struct error *err);
