@@ -41,7 +41,7 @@ static void try_token(const char *text, const json_t *keys)
 /* An issuer's address is quoted in that header too. */
 static void try_url(const char *text)
 {
-    AUTO_URL url = {0};
+    AUTO_MCP_URL url = {0};
     struct error err;
 
     if (mcp_url_parse(text, &url, &err) < 0)

@@ -121,7 +121,7 @@ static void add_url(struct bom *bom, json_t *user, const char *text)
 
 static void add_package(json_t *item, const char *command, const struct strv *args)
 {
-    struct package package = client_package(command, args);
+    struct client_package package = client_package(command, args);
     AUTO_FREE char *spec = package.spec;
     AUTO_FREE char *program = command ? text_slice(command, strcspn(command, " ")) : NULL;
     AUTO_BUF purl = {0};

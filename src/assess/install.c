@@ -24,7 +24,7 @@ static json_t *hash_of(const struct buf *text)
 static json_t *identity_of(const struct installer *installer, const struct config *config,
                            const struct client_server *server)
 {
-    struct package package = client_package(server->command, &server->args);
+    struct client_package package = client_package(server->command, &server->args);
     AUTO_FREE char *spec = package.spec;
     AUTO_BUF text = {0};
 

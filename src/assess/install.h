@@ -4,7 +4,7 @@
  *
  *   hash      of the file as it was left
  *   history   [[START, REMOVED, TEXT]], which gives the earlier bytes from that
- *   servers   {PATH OF THE ENTRY: {name, identity, old, moved}}; see wrap.h
+ *   servers   {PATH OF THE ENTRY: {name, identity, old, moved, added}}; see wrap.h
  */
 #pragma once
 

@@ -125,7 +125,7 @@ static bool is_unguarded(const struct client_server *server)
 
 static bool is_floating(const struct client_server *server)
 {
-    struct package package = client_package(server->command, &server->args);
+    struct client_package package = client_package(server->command, &server->args);
 
     free(package.spec);
     return package.pinning == PINNING_FLOATING;

@@ -80,7 +80,8 @@ static char *path_meant(const struct wrapping *wrapping, const char *word)
 
 static void grant_paths(struct wrapping *wrapping, struct strv *argv)
 {
-    struct package package = client_package(wrapping->server->command, &wrapping->server->args);
+    struct client_package package =
+        client_package(wrapping->server->command, &wrapping->server->args);
     AUTO_FREE char *spec = package.spec;
     AUTO_STRV granted = {0};
 

@@ -1,4 +1,4 @@
-/* The `db` commands, and the two commands that berm runs for itself. */
+/* The `db` commands, and those that berm runs for itself. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The commands, one file each. */
+/* The commands. Those of berm-serve, berm-mcp and berm-scan have headers of their own. */
 #pragma once
 
 #include "cli/invocation.h"

@@ -33,7 +33,7 @@ struct implementation {
     command_function *run;
 };
 
-/* The whole of main, for both programs. A command that is not in `own` is the helper's. */
+/* The whole of main, for berm and its helpers. A command that is not in `own` is a helper's. */
 int cli_main(char **argv, const struct implementation *own, size_t count);
 
 bool cli_has(const struct invocation *call, const char *flag);
@@ -61,10 +61,10 @@ int cli_read_policy_flags(struct invocation *call, struct policy_layer *layer, s
 int cli_choose(struct invocation *call, const char *name, bool sole, struct sandbox *sandbox,
                struct error *err);
 
-/* Runs the helper program and returns its exit status. */
+/* Runs berm-review and returns its exit status. */
 int cli_run_helper(const char *const *args, struct error *err);
 
-/* Has the helper deal with an apply that a crash interrupted, if there is one. */
+/* Has berm-review deal with an apply that a crash interrupted, if there is one. */
 int cli_recover(const struct invocation *call, struct error *err);
 
 /* Lists the first few under the last message, and counts the rest. */

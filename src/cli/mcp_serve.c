@@ -143,7 +143,7 @@ static int prepare(struct invocation *call, struct mcp_service *service, struct 
 
 static int read_web_flag(const struct given_flag *given, struct web *web, struct error *err)
 {
-    AUTO_URL url = {0};
+    AUTO_MCP_URL url = {0};
 
     if (text_equal(given->name, "scope")) {
         for (const char *at = given->value; *at; at++)

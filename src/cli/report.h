@@ -38,7 +38,6 @@ void report_databases(const struct review *review, const struct rendering *how, 
 void report_database(const struct reviewed_database *database, const struct rendering *how,
                      bool brief);
 void report_database_alarms(const struct review *review, struct strv *lines);
-char *report_database_line(const struct reviewed_database *database);
 json_t *report_databases_json(const struct review *review);
 int report_sql(const struct review *review, const struct rendering *how, struct error *err);
 

@@ -41,7 +41,7 @@ static void add_counts(struct buf *line, const json_t *tables)
     }
 }
 
-char *report_database_line(const struct reviewed_database *database)
+static char *summarise(const struct reviewed_database *database)
 {
     const struct proposal *proposal = &database->proposal;
     size_t changes = json_array_size(proposal_list(proposal, "schema"));
@@ -73,7 +73,7 @@ void report_database_alarms(const struct review *review, struct strv *lines)
 {
     FOR_EACH (database, &review->databases)
         if (database->selected)
-            strv_add_owned(lines, report_database_line(database));
+            strv_add_owned(lines, summarise(database));
     FOR_EACH (database, &review->databases)
         if (database->selected)
             add_alarms(database, "destructive", "DESTRUCTIVE", lines);
@@ -209,7 +209,7 @@ int report_sql(const struct review *review, const struct rendering *how, struct 
     FOR_EACH (database, &review->databases) {
         AUTO_BUF script = {0};
         AUTO_BUF safe = {0};
-        AUTO_FREE char *line = database->selected ? report_database_line(database) : NULL;
+        AUTO_FREE char *line = database->selected ? summarise(database) : NULL;
 
         if (!line)
             continue;

@@ -20,8 +20,8 @@ static size_t last_line(const struct client_servers *servers, const struct clien
 static void judge(const struct client_servers *servers, const struct client_server *server,
                   struct findings *findings)
 {
-    struct package package =
-        server->command ? client_package(server->command, &server->args) : (struct package){0};
+    struct client_package package = server->command ? client_package(server->command, &server->args)
+                                                    : (struct client_package){0};
     AUTO_FREE char *spec = package.spec;
     AUTO_FREE char *name = text_format("%.60s", server->name);
     struct finding finding = {.path = "", .excerpt = name, .line = GREATER(server->line, 1)};

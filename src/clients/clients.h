@@ -91,14 +91,14 @@ enum pinning {
     PINNING_FLOATING, /* whatever is published when it starts */
 };
 
-struct package {
+struct client_package {
     const char *ecosystem; /* "npm", "pypi", "docker" or "golang"; NULL if local */
     char *spec;            /* as written, with its version */
     enum pinning pinning;
 };
 
 /* What npx, uvx, docker and their kin would fetch. The caller frees `spec`. */
-struct package client_package(const char *command, const struct strv *args);
+struct client_package client_package(const char *command, const struct strv *args);
 
 /*
  * Whether an entry shows any credential. A server may still ask for OAuth when it is first used,

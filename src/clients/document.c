@@ -134,20 +134,6 @@ int document_apply(struct document *document, struct error *err)
     return 0;
 }
 
-int document_set_in_text(struct buf *text, enum document_format format, const char *const *path,
-                         const json_t *value, struct error *err)
-{
-    AUTO_DOCUMENT document = {0};
-
-    TRY(document_read(&document, format, buf_text(text), text->len, err));
-    TRY(document_set(&document, path, value, err));
-    TRY(document_apply(&document, err));
-    buf_free(text);
-    *text = document.text;
-    document.text = (struct buf){0};
-    return 0;
-}
-
 bool document_take_back(struct buf *text, const struct splices *history)
 {
     for (size_t i = history->count; i--;) {

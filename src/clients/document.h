@@ -76,10 +76,6 @@ int document_set(struct document *document, const char *const *path, const json_
 /* Updates `text` and `root`. It reads its own work, and fails if that means anything else. */
 int document_apply(struct document *document, struct error *err);
 
-/* All of the above for one key. After a failure `text` is as it was. */
-int document_set_in_text(struct buf *text, enum document_format format, const char *const *path,
-                         const json_t *value, struct error *err);
-
 /* Applies a history. False if it does not fit the text. */
 bool document_take_back(struct buf *text, const struct splices *history);
 void splices_free(struct splices *splices);

@@ -119,7 +119,7 @@ static enum pinning judge_spec(const struct runner *runner, const char *spec)
     return exact ? PINNING_EXACT : PINNING_FLOATING;
 }
 
-static struct package find_package(const char *command, const char *const *args)
+static struct client_package find_package(const char *command, const char *const *args)
 {
     for (const struct runner *runner = runners; runner < runners + COUNT(runners); runner++) {
         const char *spec =
@@ -127,17 +127,17 @@ static struct package find_package(const char *command, const char *const *args)
         enum pinning pinning = spec ? judge_spec(runner, spec) : PINNING_LOCAL;
 
         if (pinning != PINNING_LOCAL)
-            return (struct package){runner->ecosystem, text_copy(spec), pinning};
+            return (struct client_package){runner->ecosystem, text_copy(spec), pinning};
     }
-    return (struct package){0};
+    return (struct client_package){0};
 }
 
-struct package client_package(const char *command, const struct strv *args)
+struct client_package client_package(const char *command, const struct strv *args)
 {
     AUTO_STRV words = {0};
 
     if (!command)
-        return (struct package){0};
+        return (struct client_package){0};
     if (!strchr(command, ' ') &&
         !words_have(WORDS("sh", "bash", "zsh", "env", "cmd"), path_name(command)))
         return find_package(command, strv_words(args));
@@ -147,12 +147,12 @@ struct package client_package(const char *command, const struct strv *args)
     STRV_EACH (arg, args)
         strv_split(&words, arg, " \t\n;&\"'");
     for (size_t i = 0; i < LESSER(words.count, 100); i++) {
-        struct package package = find_package(words.items[i], strv_words(&words) + i + 1);
+        struct client_package package = find_package(words.items[i], strv_words(&words) + i + 1);
 
         if (package.spec)
             return package;
     }
-    return (struct package){0};
+    return (struct client_package){0};
 }
 
 bool client_name_is_secret(const char *name)

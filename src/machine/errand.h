@@ -1,7 +1,7 @@
 /*
  * Starting berm-machine, as `berm-machine ERRAND STATE MEMORY CPUS`. Its standard input is its
- * channel, on which it answers with MSG_READY or MSG_FAILED. With a machine, MSG_READY has three
- * descriptors: the tunnel, the port for files, and /proc.
+ * channel, on which it answers with MSG_READY or MSG_FAILED. With a machine, MSG_READY has these
+ * descriptors: the tunnel, the port for files, /proc, and the saved nodes of its share, if any.
  */
 #pragma once
 

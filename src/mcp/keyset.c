@@ -45,7 +45,7 @@ static int check_url(const char *text, struct mcp_url *url, struct error *err)
 static int fetch(const char *text, struct buf *body, struct error *err)
 {
     const char *roots = getenv("SSL_CERT_FILE");
-    AUTO_URL url = {0};
+    AUTO_MCP_URL url = {0};
     long status = 0;
 
     TRY(check_url(text, &url, err));
@@ -177,7 +177,7 @@ static void refresh(const struct keyset *keyset)
 
 int keyset_open(struct keyset *keyset, const char *issuer, const char *source, struct error *err)
 {
-    AUTO_URL url = {0};
+    AUTO_MCP_URL url = {0};
     AUTO_BUF text = {0};
 
     TRY(check_url(issuer, &url, err));

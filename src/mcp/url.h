@@ -11,7 +11,7 @@ struct mcp_url {
     bool is_secure;
 };
 
-#define AUTO_URL AUTO(mcp_url_free) struct mcp_url
+#define AUTO_MCP_URL AUTO(mcp_url_free) struct mcp_url
 
 /* Only http and https, and nothing that would need escaping in a header. */
 int mcp_url_parse(const char *text, struct mcp_url *url, struct error *err);

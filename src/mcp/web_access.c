@@ -14,7 +14,7 @@ int web_check_site(struct visit *visit, struct error *err)
     const char *origin = fields_get(&http->fields, "Origin");
     AUTO_FREE char *reached =
         text_format("http%s://%s", visit->url.is_secure ? "s" : "", host ? host : "");
-    AUTO_URL site = {0};
+    AUTO_MCP_URL site = {0};
 
     /* Any port will do, because a tunnel or a proxy changes it. */
     if (mcp_url_parse(reached, &site, err) < 0 ||

@@ -245,7 +245,7 @@ static void send_line(struct remote *remote, char *line, size_t len)
 }
 
 /* A pipe keeps order and HTTP does not, so nothing overtakes the handshake. */
-static bool count_open(const struct remote *remote, bool *greeting)
+static bool has_open(const struct remote *remote, bool *greeting)
 {
     bool any = false;
 
@@ -311,7 +311,7 @@ int main(void)
         size_t len = 0;
 
         step(&remote);
-        bool is_owed = count_open(&remote, &greeting);
+        bool is_owed = has_open(&remote, &greeting);
         int got = greeting ? 0 : rpc_next_line(&reader, &line, &len, &(struct error){0});
         if (got > 0)
             send_line(&remote, line, len);
