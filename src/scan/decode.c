@@ -10,16 +10,20 @@ static uint32_t unit_at(const char *bytes, bool big)
     return (uint32_t)(unsigned char)bytes[!big] << 8 | (unsigned char)bytes[big];
 }
 
+bool decode_is_utf16(const char *bytes, size_t len)
+{
+    return len >= 2 && (memcmp(bytes, "\xfe\xff", 2) == 0 || memcmp(bytes, "\xff\xfe", 2) == 0);
+}
+
 void decode_encoding(const char *bytes, size_t len, struct buf *text)
 {
-    bool big = len >= 2 && memcmp(bytes, "\xfe\xff", 2) == 0;
-    bool little = len >= 2 && memcmp(bytes, "\xff\xfe", 2) == 0;
     size_t mark = len >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 
-    if (!big && !little) {
+    if (!decode_is_utf16(bytes, len)) {
         buf_add(text, bytes + mark, len - mark);
         return;
     }
+    bool big = bytes[0] == '\xfe';
     for (size_t at = 2; at + 2 <= len; at += 2) {
         uint32_t c = unit_at(bytes + at, big);
 

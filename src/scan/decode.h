@@ -3,6 +3,9 @@
 
 #include "base/buf.h"
 
+/* Whether it starts with the byte order mark of UTF-16, in either order. */
+bool decode_is_utf16(const char *bytes, size_t len);
+
 /* Drops a byte order mark, and turns UTF-16 that has one into UTF-8. */
 void decode_encoding(const char *bytes, size_t len, struct buf *text);
 

@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "scan/decode.h"
 
 #define SNIFFED 8000
 #define NULS_IN_TEXT 8
@@ -138,8 +139,7 @@ bool kind_is_binary(const char *path, enum file_kind kind, const char *start, si
     size_t nuls = 0;
 
     if (!(kind & (KIND_CODE | KIND_TEXT)) || is_among(scripts, extension(path)) ||
-        (len >= 2 && (!memcmp(start, "#!", 2) || !memcmp(start, "\xff\xfe", 2) ||
-                      !memcmp(start, "\xfe\xff", 2))))
+        decode_is_utf16(start, len) || (len >= 2 && memcmp(start, "#!", 2) == 0))
         return false;
     for (size_t i = 0; i < LESSER(len, SNIFFED); i++)
         nuls += start[i] == '\0';

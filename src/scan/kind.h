@@ -16,7 +16,7 @@ enum file_kind {
 /* Of a list such as "skill tools". 0 if a word names no kind. */
 unsigned kinds_parse(const char *names);
 
-/* Whether an agent loads it by itself. That holds for a directory too, and for all below that. */
+/* Whether an agent loads it by itself. All that is in an agent's own directory is. */
 bool kind_is_loaded(const char *path);
 
 enum file_kind kind_by_name(const char *path, bool in_skill);

@@ -122,7 +122,7 @@ void scanner_read(struct scanner *scanner, const char *path, enum file_kind kind
     decode_encoding(bytes, len, &text);
     read_text(scanner, path, kind, &text);
     /* A shell would read past the mark of UTF-16, and take the bytes as they are. */
-    if (len >= 2 && (unsigned char)*bytes >= 0xfe) {
+    if (decode_is_utf16(bytes, len)) {
         buf_set_len(&text, 0);
         buf_add(&text, bytes, len);
         read_text(scanner, path, kind, &text);

@@ -64,6 +64,14 @@ static void read_handle(struct scanner *scanner, int handle, const char *shown, 
     read_open_file(scanner, file, shown, in_skill);
 }
 
+/* Two links to one directory have the same files read in the same way only if this is the same. */
+static const char *role_of(const char *link, bool in_skill)
+{
+    AUTO_FREE char *inside = path_join(link, "any");
+
+    return in_skill ? "/skill" : kind_is_loaded(inside) ? "/loaded" : path_name(link);
+}
+
 /* An agent would follow it, so it is read under the link's name, if it stays within the top. */
 static void follow(const struct walk *walk, const char *path, const char *shown, bool in_skill)
 {
@@ -81,8 +89,8 @@ static void follow(const struct walk *walk, const char *path, const char *shown,
     }
     if (S_ISREG(st.st_mode))
         read_handle(tree->scanner, target, shown, in_skill);
-    AUTO_FREE char *identity =
-        text_format("%ju %ju %d", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino, kind_is_loaded(path));
+    AUTO_FREE char *identity = text_format("%ju %ju %s", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino,
+                                           role_of(path, in_skill));
     if (!S_ISDIR(st.st_mode) || strv_has(&tree->linked, identity))
         return;
     if (tree->linked.count == LINKED_DIRS_MAX || walk->links == LINK_DEPTH_MAX) {

@@ -205,3 +205,8 @@ def test_odd_files_neither_hang_it_nor_pass_in_silence(world):
     assert "neither a file" in world.berm("scan", "GEMINI.md", status=1).stderr
     assert "cannot scan missing" in world.berm("scan", "missing", status=1).stderr
     world.berm("scan", "--severity", "dire", status=2)
+
+
+def test_a_first_byte_like_a_byte_order_mark_doubles_no_finding(world):
+    (world.project / "a.sh").write_bytes(b"\xff\n" + PIPE.encode())
+    assert found(world, "a.sh") == [("a.sh", 2, "download-and-run")]
