@@ -311,7 +311,8 @@ const struct command commands[] = {
      "Every request needs a key. It takes the strongest tier that works, and shares the host's\n"
      "kernel only with --tier process. Its log goes to standard error, as JSON Lines.",
      "berm serve\nberm serve --tier process --listen 127.0.0.1:7878\n"
-     "berm serve --listen 0.0.0.0:443 --domain sb.example.com --certificate all.pem --private-key key.pem",
+     "berm serve --listen 0.0.0.0:443 --domain sb.example.com --certificate all.pem --private-key key.pem\n"
+     "berm serve --router --workers nomad:berm-worker --cluster-key cluster.key",
      FLAGS({"listen", 0, "HOST:PORT", "where to listen; 127.0.0.1:7878 by default"},
            {"tier", 0, "NAME", "the least tier of its sandboxes: process, gvisor or microvm"},
            {"domain", 0, "NAME", "its name; a sandbox's port is PORT-ID.NAME"},
@@ -321,7 +322,12 @@ const struct command commands[] = {
            {"pool", 0, "N", "warm sandboxes for each key and template in use; 2 by default"},
            {"sandboxes", 0, "N", "running sandboxes of all keys; 2000 by default"},
            {"connections", 0, "N", "open connections; 1024 by default"},
-           {"drain", 0, "DURATION", "how long requests may go on after SIGTERM; 30s by default"}),
+           {"drain", 0, "DURATION", "how long requests may go on after SIGTERM; 30s by default"},
+           {"keys", 0, "FILE", "take the keys that this YAML file lists, and follow its changes"},
+           {"cluster-key", 0, "FILE", "be part of a cluster: a worker, unless with --router"},
+           {"store", 0, "URL", "a worker's S3 bucket, through which sandboxes move"},
+           {"router", 0, NULL, "run no sandboxes, and pass each request to a worker"},
+           {"workers", 0, "WHERE", "a router's: nomad:SERVICE, dns:NAME:PORT or HOST:PORT,..."}),
      .helper = "berm-serve"},
     {"ui", "[FLAGS]", "show your own sandboxes in a browser",
      "It prints an address with a token in it, which lasts until it ends.", "berm ui",
@@ -337,7 +343,9 @@ const struct command commands[] = {
            {"sandboxes", 0, "N", "running at once; 100 by default"},
            {"stored", 0, "N", "paused sandboxes and snapshots; 100 by default"},
            {"rate", 0, "N", "requests a second; 1000 by default"},
-           {"lifetime", 0, "DURATION", "the longest time-out; 24h by default"}, JSON),
+           {"lifetime", 0, "DURATION", "the longest time-out; 24h by default"},
+           {"keys", 0, "FILE", "add it to this file for `serve --keys`, and store nothing here"},
+           JSON),
      1, .helper = "berm-serve"},
     {"key ls", "[FLAGS]", "list the server's keys", NULL, "berm key ls", FLAGS(JSON),
      .helper = "berm-serve"},
@@ -441,6 +449,7 @@ const struct command commands[] = {
      .flags = FLAGS({"state", 0, "DIR", ""}, {"config", 0, "DIR", ""}, {"rules", 0, "PATH", ""},
                     {"suppress", 0, "ENTRY", ""}),
      .helper = "berm-scan"},
+    {"complete", "-- WORD...", NULL, .flags = FLAGS(QUIET), .takes_paths = true},
     {"recover", "", NULL, .flags = FLAGS(QUIET), .in_helper = true},
     {0},
 };

@@ -75,6 +75,13 @@ bool ports_are_addressed(const struct server *server, const struct http *http)
     return find_address(server, http, &(struct address){0});
 }
 
+char *ports_named_id(const struct server *server, const struct http *http)
+{
+    struct address address;
+
+    return find_address(server, http, &address) && address.port ? text_copy(address.id) : NULL;
+}
+
 static bool is_secret(const char *given, const char *secret)
 {
     return given && secret && strlen(given) == strlen(secret) &&
@@ -129,6 +136,15 @@ static int find_signer(const struct call *call, struct address *address, struct 
     return HTTP_FAIL(err, 401, "invalid signature");
 }
 
+int ports_find_signer(const struct call *call, char **id, struct error *err)
+{
+    struct address address = {0};
+
+    TRY(find_signer(call, &address, err));
+    *id = text_copy(address.id);
+    return 0;
+}
+
 /* The SDK sends its access token with code, and not with the calls that manage contexts. */
 static bool manages_contexts(const struct http *http)
 {
@@ -177,7 +193,7 @@ static int reach(struct call *call, const struct address *address, struct error 
     /* It is open to all, so without a token it neither starts nor wakes anything. */
     if (address->port == PORT_ENVD && text_equal(http->path, "/health") &&
         !fields_get(&http->fields, "x-access-token")) {
-        if (lease.paused || lease_is_dead(call->server, &lease))
+        if ((lease.paused && !lease.drained) || lease_is_dead(call->server, &lease))
             return HTTP_FAIL(err, 502, "The sandbox was not found");
         http_reply_json(http, 204, NULL);
         return 0;
@@ -188,7 +204,7 @@ static int reach(struct call *call, const struct address *address, struct error 
         return 0;
     AUTO_FD inner = ports_dial(call, &lease, address->port, err);
     TRY(inner);
-    return ports_relay(http, &body, inner, !address->by_host, err);
+    return ports_relay(call, &body, inner, !address->by_host, err);
 }
 
 int ports_serve(struct call *call, struct error *err)
