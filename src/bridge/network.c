@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/loopback.h"
 #include "base/path.h"
 #include "bridge/bridge.h"
 #include "jail/plan.h"
@@ -76,7 +77,7 @@ void network_work(struct bridge *bridge, const struct pollfd *watched)
 /* A connection to find out would be one more in the log, and at the server. */
 static bool leads_out(const struct bridge *bridge, struct address address, uint16_t port)
 {
-    const struct range names = {address_from_v4(0x7f400000), ADDRESS_V4_PREFIX + 16};
+    const struct range names = {address_from_v4(LOOPBACK_NAMES), ADDRESS_V4_PREFIX + 16};
 
     if (address_in(address, names))
         return true;

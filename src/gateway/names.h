@@ -1,9 +1,10 @@
 /* The addresses in 127.64.0.0/16 that stand for names inside. None is ever given out twice. */
 #pragma once
 
+#include "base/loopback.h"
 #include "policy/decide.h"
 
-#define NAMES_FIRST 0x7f400001
+#define NAMES_FIRST (LOOPBACK_NAMES + 1)
 #define NAMES_MAX 16384
 
 /* Each name that is dialled reaches a resolver, and so can carry a few bytes out. */

@@ -8,13 +8,13 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/loopback.h"
 #include "gateway/names.h"
 #include "gateway/setup.h"
 
 #define TABLE "berm"
 #define CHAIN "out"
 #define PRIORITY_MANGLE (-150)
-#define LOOPBACK_INDEX 1
 
 struct batch {
     _Alignas(struct nlmsghdr) char bytes[4096];

@@ -1,10 +1,11 @@
-/* What a supervisor gives to its gateway. This is the one file here that berm itself links. */
+/* What a supervisor gives to its gateway. Of this folder, berm itself links only this and proxy.c.
+ */
 #pragma once
 
+#include "base/loopback.h"
 #include "policy/egress.h"
 
-/* The stub resolver inside, which is also the jail's second address: 127.255.255.254. */
-#define GATEWAY_ADDRESS 0x7ffffffe
+#define GATEWAY_ADDRESS LOOPBACK_RESOLVER
 
 /* In a directory that authority_mint fills. Only the first is kept from the sandbox. */
 #define AUTHORITY_KEY "key.pem"

@@ -8,10 +8,10 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/loopback.h"
 #include "guest/agent.h"
 
 #define PASSAGES_MAX 1024
-#define LOOPBACK_INDEX 1
 #define DIAL_PATIENCE_MS 500
 
 static void add_address(struct address address)

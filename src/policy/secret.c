@@ -139,7 +139,7 @@ int secret_parse(const char *name, json_t *mapping, struct secret *secret, struc
     return 0;
 }
 
-json_t *secret_to_json(const struct secret *secret)
+static json_t *to_json(const struct secret *secret)
 {
     json_t *mapping = json_object();
     AUTO_STRV hosts = {0};
@@ -174,7 +174,7 @@ int secret_parse_entry(const char *entry, struct secret *secret, struct error *e
 
 char *secret_entry(const struct secret *secret)
 {
-    AUTO_JSON *mapping = secret_to_json(secret);
+    AUTO_JSON *mapping = to_json(secret);
     AUTO_FREE char *text = json_dumps(mapping, 0);
 
     return text_format("%s=%s", secret->name, text);

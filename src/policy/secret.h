@@ -39,9 +39,8 @@ struct secrets {
 /* Parses a mapping with these keys. Paths stay as they are written. */
 extern const char *const secret_keys[];
 int secret_parse(const char *name, json_t *mapping, struct secret *secret, struct error *err);
-json_t *secret_to_json(const struct secret *secret);
 
-/* The same two, for NAME=JSON. */
+/* From NAME=JSON, and back. */
 int secret_parse_entry(const char *entry, struct secret *secret, struct error *err);
 char *secret_entry(const struct secret *secret);
 

@@ -1,11 +1,12 @@
 /* Connections through a tunnel. Each end names a place, and the other dials it on its own side. */
 #pragma once
 
+#include "base/loopback.h"
 #include "policy/address.h"
 #include "tunnel/tunnel.h"
 
 /* The gateway's resolver has this address in the jail, and the agent's has it in the guest. */
-#define GUEST_RESOLVER 0x7ffffffe
+#define GUEST_RESOLVER LOOPBACK_RESOLVER
 #define GUEST_LOOKUPS 64 /* that can be under way */
 #define GUEST_LOOKUP_MAX 4096
 

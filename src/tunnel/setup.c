@@ -49,7 +49,7 @@ void guest_setup_decode(struct message *message, struct guest_setup *setup)
     message_words(message, &setup->sockets);
 }
 
-void guest_setup_free(struct guest_setup *setup)
+static void guest_setup_free(struct guest_setup *setup)
 {
     FOR_EACH (scratch, &setup->scratch)
         free(scratch->path);

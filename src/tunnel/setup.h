@@ -61,7 +61,6 @@ struct bridge_setup {
 
 void guest_setup_encode(const struct guest_setup *setup, struct message *message);
 void guest_setup_decode(struct message *message, struct guest_setup *setup);
-void guest_setup_free(struct guest_setup *setup);
 
 void bridge_setup_encode(const struct bridge_setup *setup, struct message *message);
 void bridge_setup_decode(struct message *message, struct bridge_setup *setup);
