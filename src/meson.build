@@ -3,7 +3,8 @@
 base_sources = files(
   'base/base64.c', 'base/buf.c', 'base/capabilities.c', 'base/dir.c', 'base/error.c', 'base/file.c',
   'base/glob.c', 'base/ids.c', 'base/json.c', 'base/keyboard.c', 'base/memory.c', 'base/overlay.c',
-  'base/path.c', 'base/process.c', 'base/say.c', 'base/strv.c', 'base/text.c', 'base/units.c',
+  'base/path.c', 'base/process.c', 'base/say.c', 'base/sha256.c', 'base/strv.c', 'base/text.c',
+  'base/unicode.c', 'base/units.c',
 )
 wire_sources = files(
   'wire/message.c', 'wire/proposal.c', 'wire/protocol.c', 'wire/transfer.c',
@@ -48,13 +49,13 @@ workspace_sources = files(
   'workspace/transition.c',
 )
 gateway_sources = files(
-  'gateway/agent.c', 'gateway/authority.c', 'gateway/budget.c', 'gateway/connection.c',
-  'gateway/credentials.c', 'gateway/dial.c', 'gateway/dns.c', 'gateway/entrance.c',
-  'gateway/exchange.c', 'gateway/gateway.c', 'gateway/http1.c', 'gateway/http2.c',
-  'gateway/names.c', 'gateway/playing.c', 'gateway/porter.c', 'gateway/proxy.c', 'gateway/reader.c',
-  'gateway/redirect.c', 'gateway/relay.c', 'gateway/report.c', 'gateway/resolver.c',
-  'gateway/screen.c', 'gateway/setup.c', 'gateway/sigv4.c', 'gateway/sniff.c', 'gateway/stream.c',
-  'gateway/tape.c', 'gateway/taping.c', 'gateway/tls.c', 'gateway/vault.c',
+  'gateway/agent.c', 'gateway/authority.c', 'gateway/budget.c', 'gateway/certificates.c',
+  'gateway/connection.c', 'gateway/credentials.c', 'gateway/dial.c', 'gateway/dns.c',
+  'gateway/entrance.c', 'gateway/exchange.c', 'gateway/gateway.c', 'gateway/http1.c',
+  'gateway/http2.c', 'gateway/names.c', 'gateway/playing.c', 'gateway/porter.c', 'gateway/proxy.c',
+  'gateway/reader.c', 'gateway/redirect.c', 'gateway/relay.c', 'gateway/report.c',
+  'gateway/resolver.c', 'gateway/screen.c', 'gateway/setup.c', 'gateway/sigv4.c', 'gateway/sniff.c',
+  'gateway/stream.c', 'gateway/tape.c', 'gateway/taping.c', 'gateway/tls.c', 'gateway/vault.c',
 )
 scan_sources = files(
   'scan/batch.c', 'scan/decode.c', 'scan/finding.c', 'scan/kind.c', 'scan/match.c',
@@ -180,9 +181,9 @@ cli_sources = files(
   'cli/invocation.c', 'cli/key.c', 'cli/kill.c', 'cli/log.c', 'cli/ls.c', 'cli/mcp_guard.c',
   'cli/mcp_install.c', 'cli/mcp_pin.c', 'cli/mcp_serve.c', 'cli/open.c', 'cli/parallel.c',
   'cli/parse.c', 'cli/pick.c', 'cli/policy.c', 'cli/report.c', 'cli/report_databases.c',
-  'cli/run.c', 'cli/running.c', 'cli/scan.c', 'cli/scan_sarif.c', 'cli/scan_servers.c',
-  'cli/score.c', 'cli/serve.c', 'cli/snapshot.c', 'cli/stored.c', 'cli/suggest.c', 'cli/sync.c',
-  'cli/trust.c', 'cli/undo.c', 'cli/watch.c',
+  'cli/report_json.c', 'cli/run.c', 'cli/running.c', 'cli/scan.c', 'cli/scan_sarif.c',
+  'cli/scan_servers.c', 'cli/score.c', 'cli/serve.c', 'cli/snapshot.c', 'cli/stored.c',
+  'cli/suggest.c', 'cli/sync.c', 'cli/trust.c', 'cli/undo.c', 'cli/watch.c', 'cli/why.c',
 )
 init_sources = files(
   'init/command.c', 'init/freeze.c', 'init/hoist.c', 'init/identity.c', 'init/minder.c',
