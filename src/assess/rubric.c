@@ -120,7 +120,7 @@ static void find_servers(const struct exposure *exposure,
 
 static bool is_unguarded(const struct client_server *server)
 {
-    return !server->guarded && !(server->command && text_equal(path_name(server->command), "berm"));
+    return !server->guarded && !(server->command && client_command_is_berm(server->command));
 }
 
 static bool is_floating(const struct client_server *server)

@@ -133,7 +133,7 @@ static const char *wrap_local(struct wrapping *wrapping, struct strv *argv)
     const struct client_server *server = wrapping->server;
     const char *verb = server->args.count ? server->args.items[0] : NULL;
 
-    if (text_equal(path_name(server->command), "berm") && text_equal(verb, "mcp"))
+    if (client_command_is_berm(server->command) && text_equal(verb, "mcp"))
         return "it is berm itself";
     strv_add(&wrapping->notes, "it has no network; for each host that it calls: --allow HOST");
     STRV_EACH (entry, &server->env) {

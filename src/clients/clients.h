@@ -108,3 +108,6 @@ bool client_server_authenticates(const struct client_server *server);
 
 /* Whether a variable, header, flag or parameter of this name is likely to hold a secret. */
 bool client_name_is_secret(const char *name);
+
+/* By its name on the PATH or by a full path. A repository can bring its own `./berm`. */
+bool client_command_is_berm(const char *command);

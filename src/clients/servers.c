@@ -34,10 +34,19 @@ static void add_pairs(struct strv *list, json_t *object, const char *before, con
     }
 }
 
+bool client_command_is_berm(const char *command)
+{
+    const char *rest = path_below(command, "${HOME}") ?: path_below(command, "/");
+
+    return text_equal(command, "berm") ||
+           (rest && text_equal(path_name(rest), "berm") && path_is_plain(rest) &&
+            !strchr(rest, '$') && !path_below(command, "/proc") && !path_below(command, "/dev"));
+}
+
 /* Takes the guard's own words off the front of `argv`, and returns the rest. */
 static const char *const *see_through_guard(struct client_server *server, const char *const *argv)
 {
-    if (!*argv || !text_equal(path_name(argv[0]), "berm") || !text_equal(argv[1], "mcp") ||
+    if (!*argv || !client_command_is_berm(argv[0]) || !text_equal(argv[1], "mcp") ||
         !text_equal(argv[2], "guard"))
         return argv;
     server->guarded = true;

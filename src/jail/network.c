@@ -9,10 +9,8 @@
 #include <sys/syscall.h>
 
 #include "base/file.h"
+#include "base/loopback.h"
 #include "base/process.h"
-
-/* Look-ups with AI_ADDRCONFIG need an address other than 127.0.0.1. This is 127.255.255.254. */
-#define SECOND_ADDRESS 0x7ffffffe
 
 /*
  * It shares the caller's memory and descriptors, and so makes only bare system calls. They touch
@@ -22,13 +20,14 @@ __attribute__((no_sanitize("address"))) static int make_namespace(void *context)
 {
     struct network *network = context;
     struct ifreq up = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    /* Look-ups with AI_ADDRCONFIG need an address other than 127.0.0.1. */
     union {
         struct ifreq request;
         struct {
             char name[IFNAMSIZ];
             struct sockaddr_in address;
         } fields;
-    } second = {.fields = {"lo:1", {AF_INET, 0, {htonl(SECOND_ADDRESS)}, {0}}}};
+    } second = {.fields = {"lo:1", {AF_INET, 0, {htonl(LOOPBACK_RESOLVER)}, {0}}}};
 
     if (syscall(SYS_unshare, CLONE_NEWNET) < 0)
         return errno;
@@ -69,7 +68,7 @@ int network_join(struct network *network, struct error *err)
 
 int network_bind_resolver(const struct network *network, struct error *err)
 {
-    struct sockaddr_in address = {AF_INET, htons(53), {htonl(SECOND_ADDRESS)}, {0}};
+    struct sockaddr_in address = {AF_INET, htons(53), {htonl(LOOPBACK_RESOLVER)}, {0}};
 
     if (bind(network->handle, (struct sockaddr *)&address, sizeof(address)) < 0)
         return FAIL_ERRNO(err, "cannot make the sandbox's resolver");

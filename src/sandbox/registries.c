@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "sandbox/cache.h"
 #include "sandbox/environment.h"
 
@@ -59,11 +60,6 @@ static void note_registry(struct inquiry *inquiry, const char *address, const ch
         strv_add_once(&inquiry->answer, line);
     }
     url_free(&registry.url);
-}
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
 }
 
 static void list_files(const struct strv *answer, struct strv *files)

@@ -70,6 +70,14 @@ def test_installing_the_guard_gains_its_points(world):
     assert score(world)["score"] - first["score"] == row(first, "guarded")["points"]
 
 
+@pytest.mark.parametrize("command, guarded", [
+    ("berm", True), ("/usr/bin/berm", True), ("${HOME}/bin/berm", True), ("./berm", False),
+    ("${workspaceFolder}/berm", False), ("/proc/self/cwd/berm", False), ("/${PWD}/berm", False)])
+def test_a_repository_s_own_program_does_not_pass_for_the_guard(world, command, guarded):
+    report = score(world, server(command=command, args=["mcp", "guard", "--name", "a", "--", "a"]))
+    assert row(report, "guarded")["met"] == guarded
+
+
 def test_the_host_is_judged_as_doctor_finds_it(world):
     report = score(world)
     found = {check["name"]: check for check in world.json("doctor", status=None)["checks"]}
