@@ -1,5 +1,7 @@
 """Commits made inside."""
 
+import re
+
 import pytest
 
 from world import snapshot
@@ -142,6 +144,24 @@ def test_the_sandboxs_git_data_runs_nothing_on_the_host(world):
             git config $key "touch {world.top}/ran"; done""")
     world.host("$BERM diff; $BERM open; $BERM apply; $BERM undo")
     assert not (world.top / "ran").exists()
+
+
+def test_the_host_side_runs_no_shell(world):
+    world.run(f"{COMMIT}; touch '$(a); b'", "--name", "box")
+    for command in ("run true", "diff box", "apply box", "undo"):
+        world.host("ASAN_OPTIONS=detect_leaks=0 strace -f -e trace=execve -o ~/calls "
+                   f"$BERM {command}")
+        programs = re.findall(r'execve\("[^"]*/([^"]*)"', (world.home / "calls").read_text())
+        assert {name for name in programs if not name.startswith("berm")} <= {"git", "true"}
+
+
+def test_its_git_data_cannot_lead_to_another_repository_of_the_hosts(world):
+    private = world.host("git clone -q . ../private; cd ../private; echo SECRET > key; git add key;"
+                         "git commit -qm SECRET; git rev-parse HEAD").strip()
+    world.run(f"""echo {world.home}/private/.git/objects > .git/objects/info/alternates
+                  echo {private} > .git/refs/heads/main""")
+    shown = world.berm("diff").stdout
+    assert "SECRET" not in shown and "cannot be read" in shown
 
 
 def test_host_git_never_opens_the_sandboxs_repository(world):

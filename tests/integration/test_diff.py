@@ -1,10 +1,11 @@
 """What the review shows."""
 
 import os
+import re
 
 import pytest
 
-from world import snapshot
+from world import BERM, snapshot
 
 EVERYTHING = r"""
 echo more >> README.md; rm docs/guide.md; chmod +x src/lines.txt; : > empty
@@ -75,6 +76,14 @@ def test_ignored_files_take_one_line(world):
     assert "+++ b/build/50" in world.berm("diff", "--ignored").stdout
 
 
+def test_the_holes_of_a_sparse_file_are_not_read(world):
+    world.run("truncate -s 64M sparse")
+    world.execute(["strace", "-f", "-o", world.top / "calls", "-e", "trace=read,pread64", BERM,
+                   "diff"], env={"ASAN_OPTIONS": "detect_leaks=0"})
+    sizes = re.findall(r"= (\d+)$", (world.top / "calls").read_text(), re.M)
+    assert 0 < sum(map(int, sizes)) < 16 << 20
+
+
 def test_ignore_rules_come_from_the_host(world):
     world.run("echo backdoor | tee -a .gitignore .git/info/exclude > src/.gitignore; "
               "echo x > src/backdoor")
@@ -111,6 +120,12 @@ def test_paths_narrow_it(world):
         patch = world.berm("diff", "--", path, cwd=world.project / cwd).stdout
         assert patch.count("diff --git") == expected
     assert "3 files changed, 3 insertions(+), 0 deletions(-)" in world.berm("diff", "--stat").stdout
+
+
+def test_no_escape_in_a_file_reaches_a_terminal(world):
+    world.run(r"printf 'a\033[2Jb\n' > evil")
+    shown = world.host("NO_COLOR=1 script -qec '$BERM diff' /dev/null", env={"PAGER": "cat"})
+    assert r"+a\x1b[2Jb" in shown and "\x1b" not in shown
 
 
 def test_hostile_files_cannot_hang_it_or_lead_it_astray(world):

@@ -1,5 +1,6 @@
 """What a process inside can and cannot do to the kernel and to the host."""
 
+import contextlib
 import errno
 import os
 import platform
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from world import BERM, processes_with, wait_until
+from world import BERM, descendants, processes_with, wait_until
 
 X86 = platform.machine() == "x86_64"
 CALL = """
@@ -27,6 +28,8 @@ try:
 except OSError:
     print("refused")
 """
+# Nesting turns Landlock's file rules off, and so shows what the mounts do alone.
+both_layers = pytest.mark.parametrize("flags", [[], ["--nesting"]], ids=["landlock", "nesting"])
 
 
 def call(world, expression, *flags):
@@ -105,7 +108,8 @@ def test_nothing_can_be_written_into_the_callers_input_pipe(world):
 
 
 def test_init_cannot_be_traced_or_looked_into(world):
-    assert call(world, f"call({101 if X86 else 117}, 16, 1, 0, 0)") == errno.EPERM
+    seize = 0x4206
+    assert call(world, f"call({101 if X86 else 117}, {seize}, 1, 0, 0)") == errno.EPERM
     for name in ("root/etc", "exe", "environ", "fd/3", "mem"):
         assert world.run(f"exec 9< /proc/1/{name}", status=None).returncode != 0
 
@@ -124,21 +128,25 @@ def test_proc_shows_nothing_of_the_host(world):
     assert result.stdout.splitlines()[-1] == "/proc/1 /proc/3"
 
 
-@pytest.mark.parametrize("expression, expected", [
-    ("call(435, 0, 0)", errno.ENOSYS),  # clone3
-    ("call(425, 1, 0)", errno.ENOSYS),  # io_uring_setup
-    ("call(500)", errno.ENOSYS),
-    (f"call({272 if X86 else 97}, 0x10000000)", errno.EPERM),  # unshare(CLONE_NEWUSER)
-    (f"call({56 if X86 else 220}, 0x10000011, 0, 0, 0, 0)", errno.EPERM),  # the same, by clone
-    (f"call({41 if X86 else 198}, 40, 1, 0)", errno.EAFNOSUPPORT),  # AF_VSOCK
-    (f"call({41 if X86 else 198}, 40 | 1 << 32, 1, 0)", errno.EAFNOSUPPORT),
-    (f"call({250 if X86 else 219}, 0, -3, 0)", errno.EPERM),  # keyctl
-    (f"call({16 if X86 else 29}, 0, 0x5412, b'x')", errno.EPERM),  # TIOCSTI
-    (f"call({16 if X86 else 29}, 0, 0x5412 | 1 << 32, b'x')", errno.EPERM),
-    (f"call({16 if X86 else 29}, 0, 0x541C, b'x')", errno.EPERM),  # TIOCLINUX
-])
-def test_system_call_is_refused(world, expression, expected):
-    assert call(world, expression) == expected
+REFUSED = {
+    "clone3": ("435, 0, 0", errno.ENOSYS),
+    "io_uring": ("425, 1, 0", errno.ENOSYS),
+    "unknown": ("500", errno.ENOSYS),
+    "NEWUSER by unshare": (f"{272 if X86 else 97}, 0x10000000", errno.EPERM),
+    "NEWUSER by clone": (f"{56 if X86 else 220}, 0x10000011, 0, 0, 0, 0", errno.EPERM),
+    "AF_VSOCK": (f"{41 if X86 else 198}, 40, 1, 0", errno.EAFNOSUPPORT),
+    "AF_VSOCK, high bits": (f"{41 if X86 else 198}, 40 | 1 << 32, 1, 0", errno.EAFNOSUPPORT),
+    "keyctl": (f"{250 if X86 else 219}, 0, -3, 0", errno.EPERM),
+    "TIOCSTI": (f"{16 if X86 else 29}, 0, 0x5412, b'x'", errno.EPERM),
+    "TIOCSTI, high bits": (f"{16 if X86 else 29}, 0, 0x5412 | 1 << 32, b'x'", errno.EPERM),
+    "TIOCLINUX": (f"{16 if X86 else 29}, 0, 0x541C, b'x'", errno.EPERM),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_system_call_is_refused(world, name):
+    arguments, expected = REFUSED[name]
+    assert call(world, f"call({arguments})") == expected
 
 
 def test_other_architectures_are_killed(world):
@@ -155,7 +163,7 @@ def test_command_has_its_own_session(world):
     assert world.python("import os; print(os.getsid(0), os.getpgid(0))").stdout == "1 3\n"
 
 
-@pytest.mark.parametrize("flags", [[], ["--nesting"]])
+@both_layers
 def test_read_only_stays_read_only(world, flags):
     world.write({"data/deep/file": "kept\n"}, world.home)
     attack = "mount -o remount,rw,bind ~/data; umount ~/data; echo evil > ~/data/deep/file"
@@ -164,6 +172,15 @@ def test_read_only_stays_read_only(world, flags):
     assert (world.home / "data/deep/file").read_text() == "kept\n"
     for path in ("/usr/x", "/etc/x", "/x", "/dev/x"):
         assert "Read-only" in world.run(f"touch {path}", *flags, status=1).stderr
+
+
+def test_a_system_directory_is_read_only_with_all_that_is_mounted_in_it(world):
+    world.write({"data/file": ""}, world.home)
+    # Landlock does not guard modes, so only the mount can refuse this.
+    result = world.execute(["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/opt", "--bind",
+                            world.home / "data", "/opt/below", BERM, "run", "chmod", "600",
+                            "/opt/below/file"], status=1)
+    assert "Read-only" in result.stderr
 
 
 def test_a_fifo_under_a_read_grant_does_not_lead_to_the_host(world):
@@ -205,7 +222,7 @@ print(socket.socket().connect_ex(address))""")
     assert result.stdout == f"['lo']\n{errno.ECONNREFUSED}\n0\n"
 
 
-@pytest.mark.parametrize("flags", [[], ["--nesting"]])
+@both_layers
 def test_host_sockets_are_out_of_reach(world, listen, flags):
     assert not reaches(world, listen(f"\0berm-test-{os.getpid()}"), *flags)
     assert not reaches(world, listen(world.project / "run/a.sock"), *flags)
@@ -213,7 +230,7 @@ def test_host_sockets_are_out_of_reach(world, listen, flags):
     assert not reaches(world, listen(world.home / "out/a.sock"), "--write", "~/out", *flags)
 
 
-@pytest.mark.parametrize("flags", [[], ["--nesting"]])
+@both_layers
 def test_a_socket_can_be_granted_singly(world, listen, flags):
     granted, other = listen(world.home / "run/a.sock"), listen(world.home / "run/b.sock")
     assert reaches(world, granted, "--socket", granted, "--read", "~/run", *flags)
@@ -244,6 +261,15 @@ def test_nesting_lets_bubblewrap_work(world):
     assert world.run(nested, "--nesting").stdout == "nested\n"
 
 
+@pytest.mark.parametrize("missing, name", [("landlock_create_ruleset", "Landlock"),
+                                           ("seccomp", "seccomp")])
+def test_a_kernel_without_a_mechanism_stops_the_launch_by_name(world, missing, name):
+    result = world.execute(["strace", "-f", "-o", "/dev/null", "-e", f"trace={missing}", "-e",
+                            f"inject={missing}:error=ENOSYS", BERM, "run", "echo", "ran"],
+                           env={"ASAN_OPTIONS": "detect_leaks=0"}, status=125)
+    assert name in result.stderr and result.stdout == ""
+
+
 def test_blocked_namespaces_name_the_cause_and_the_cure(world):
     limited = "echo 0 > /proc/sys/user/max_user_namespaces; exec \"$@\""
     for command, status in ((["run", "true"], 125), (["doctor"], 1)):
@@ -266,6 +292,23 @@ def test_the_sandbox_dies_with_berm_and_its_changes_stay(world, victim):
     wait_until(lambda: not processes_with(mark), "the sandbox to die")
     wait_until(lambda: list(world.states().values()) == ["pending"], "the lock to go")
     assert world.changes() == {"new.txt": "added"}
+
+
+def test_the_kernel_ends_an_init_that_cannot_notice_its_supervisor_die(world):
+    def state(pid):
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+    supervisor = world.live().supervisor()
+    init = next(pid for pid in descendants(supervisor)
+                if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"berm-init"))
+    os.kill(init, signal.SIGSTOP)
+    wait_until(lambda: state(init) == "T", "init to stop")
+    os.kill(supervisor, signal.SIGKILL)
+    wait_until(lambda: state(supervisor) in ("Z", None), "the supervisor to die")
+    if survives := state(init) == "T":
+        os.kill(init, signal.SIGKILL)
+    assert not survives
 
 
 def test_control_socket_refuses_a_peer_in_another_pid_namespace(world):

@@ -52,6 +52,13 @@ def test_an_empty_list_allows_nothing(world):
     assert shown(world)["filesystem"]["hide"] == ["**/a"]
 
 
+def test_an_empty_list_of_hosts_allows_none(world):
+    world.write({USER: "network: {allow: [api.test]}"}, world.home)
+    world.berm("policy", "check", "api.test")
+    world.write({"berm.yaml": "network: {allow: []}"})
+    assert world.berm("policy", "check", "api.test", status=1).stdout.startswith("deny")
+
+
 def test_an_untrusted_file_can_only_tighten(world):
     world.write({USER: "limits: {time: 1h}", "data/file": "data\n"}, world.home)
     world.write({"berm.yaml": """
@@ -127,6 +134,7 @@ def test_nothing_loosens_the_ceiling(world):
     ("profile: dev\n---\nprofile: strict", "second document"),
     ("profile:strict", "space after the colon"),
     ("# caf\udce9\n", "UTF-8"),
+    ("deep: " + "[" * 16 + "]" * 16, "nested more than 16"),
     ("a: " + "[" * 100_000, "nested more than 16"),
     ("#" * 300_000, "larger than 256K"),
 ], ids=lambda value: value[:24].encode(errors="replace").decode())
@@ -139,7 +147,8 @@ def test_errors_name_the_place_and_the_cause(world, text, message):
 
 def test_a_policy_that_cannot_be_read_is_an_error(world):
     assert "No such file" in world.run("true", "--policy", "none.yaml", status=125).stderr
-    for make in ("mkfifo berm.yaml", "ln -s gone berm.yaml", "touch berm.yml"):
+    for make in ("mkfifo berm.yaml", "ln -s gone berm.yaml", "touch berm.yml",
+                 "echo [ > berm.yaml"):
         world.host(f"rm -f berm.y*ml; {make}")
         assert "berm.y" in world.run("true", status=125).stderr
 

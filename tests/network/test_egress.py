@@ -4,12 +4,13 @@ import hashlib
 import random
 import re
 import socket
+import threading
 import time
 
 import pytest
 
 from lab import LAPTOP, SERVER, SERVER_2, SERVER_6, SILENT
-from world import wait_until
+from world import PATIENCE, wait_until
 
 TALK = """
 import socket, sys
@@ -136,6 +137,15 @@ def test_the_search_list_is_not_used(world, servers, lab):
                          "--allow", "gone.test:7", "--allow", "short:7")
     assert answers == ["refused"] * 2 and set(lab.asked) == {"gone.test", "short"}
     assert "could not reach gone.test:7: cannot resolve gone.test" in said
+
+
+def test_a_datagram_reaches_no_server(world, servers, lab):
+    with lab.socket(kind=socket.SOCK_DGRAM) as listener:
+        listener.bind((SERVER, 7))
+        listener.settimeout(PATIENCE)
+        world.run(f"echo inside | socat -u - UDP:{SERVER}:7", status=None)
+        world.host(f"echo outside | socat -u - UDP:{SERVER}:7")
+        assert listener.recv(100) == b"outside\n"
 
 
 def test_udp_and_icmp_go_nowhere(world, servers, lab):
@@ -280,6 +290,24 @@ def test_allow_and_revoke_take_hold_at_once_and_close_what_is_open(world, server
     live.do("until grep -q over /tmp/b; do sleep 0.01; done; ! getent hosts b.api.test")
     assert "no rule allows c.test" in world.berm("revoke", "box", "c.test", status=1).stderr
     assert "without a CA" in world.berm("allow", "box", "GET c.test", status=1).stderr
+
+
+@pytest.mark.parametrize("rules", [["api.test"], ["GET api.test /feed", "GET api.test /other"]],
+                         ids=["passed", "inspected"])
+def test_nothing_more_arrives_once_revoke_has_returned(world, servers, rules):
+    revoked = threading.Event()
+
+    def feed():
+        yield b"before\n"
+        revoked.wait(PATIENCE)
+        yield b"after\n"
+
+    servers.web({"/feed": lambda handler: handler.stream(feed())})
+    run = world.start("curl -sN https://api.test/feed", *(f"--allow={rule}" for rule in rules))
+    assert run.stdout.readline() == "before\n"
+    world.berm("revoke", rules[0])
+    revoked.set()
+    assert run.communicate()[0] == ""
 
 
 def test_revoke_ends_an_inspected_response_in_mid_stream(world, servers):

@@ -101,6 +101,14 @@ def test_ambiguous_framing_is_refused(world, servers, rest, status):
     assert int(result.stdout) == status and web.requests == []
 
 
+def test_what_a_refusal_quotes_stays_text_in_its_header(world, servers):
+    servers.web()
+    request = b"GET / HTTP/1.1\r\nHost: a\xc2\x9b2J\r\nConnection: close\r\n\r\n"
+    result = world.python(RAW + f"print(raw({request!r}).hex())", "--allow", "GET api.test")
+    head = bytes.fromhex(result.stdout).split(b"\r\n\r\n")[0]
+    assert b'Berm-Rule: "a' in head and head.isascii()
+
+
 def test_nothing_skips_a_rule(world, servers):
     web = servers.web()
     requests = [

@@ -56,7 +56,7 @@ def test_an_approval_covers_one_request_only(world, servers):
     run = world.start(f"{POST} & {POST} & wait; {POST}", *ASK)
     first, second = world.waiting(2)
     world.berm("approve", first["id"])
-    assert world.waiting()[0]["id"] == second["id"]
+    assert [each["id"] for each in world.json("approvals")] == [second["id"]]
     world.berm("deny", second["id"])
     world.berm("deny", world.waiting()[0]["id"])
     run.communicate()

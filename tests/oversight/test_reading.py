@@ -78,6 +78,12 @@ class Page(html.parser.HTMLParser):
         self.texts[text] = self.depth
 
 
+def test_a_sandboxs_text_is_no_markup_in_the_html_report(world):
+    world.berm("run", "/bin/echo", HOSTILE)
+    page = Page(world.berm("log", "--html").stdout)
+    assert not page.tags & {"script", "img"} and any("<script>" in text for text in page.texts)
+
+
 def test_the_html_report_stands_alone_and_shows_the_tree_in_a_browser(world, servers):
     servers.web()
     world.berm("run", "--allow", "GET api.test", "--", "sh", "-c",

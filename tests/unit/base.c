@@ -1,3 +1,6 @@
+#include <stdlib.h>
+
+#include "base/dir.h"
 #include "base/glob.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -107,6 +110,21 @@ TEST(amounts_are_read_and_written)
     }
 }
 
+TEST(only_a_regular_file_beneath_the_directory_is_opened)
+{
+    AUTO_FREE char *top = path_join(getenv("TMPDIR") ?: "/tmp", "beneath-XXXXXX");
+    AUTO_FD outer = dir_open(mkdtemp(top));
+    AUTO_FD dir = dir_make(outer, "dir", 0700);
+
+    assert_int_equal(file_create(dir, "file", "", 0, 0600), 0);
+    assert_int_equal(symlinkat("file", dir, "link"), 0);
+    assert_int_equal(mkfifoat(dir, "fifo", 0600), 0);
+    for (const char *const *name = WORDS("link", "fifo", "../dir/file"); *name; name++)
+        assert_int_equal(file_open_regular(dir, *name), -1);
+    AUTO_FD file = file_open_regular(dir, "file");
+    assert_true(file >= 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +134,7 @@ int main(void)
         cmocka_unit_test(escaping_leaves_text_and_nothing_else),
         cmocka_unit_test(suggested_commands_are_safe_to_paste),
         cmocka_unit_test(amounts_are_read_and_written),
+        cmocka_unit_test(only_a_regular_file_beneath_the_directory_is_opened),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,9 @@
 #include <linux/seccomp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "base/dir.h"
 #include "base/path.h"
@@ -48,6 +51,23 @@ TEST(the_filter_gives_every_call_the_verdict_of_the_table)
         assert_int_equal(evaluate(&filter, arch, UINT32_MAX), expected[VERDICT_MISSING]);
         free(filter.items);
     }
+}
+
+/* On the filter itself, since a kernel that has no vsock would refuse that by itself. */
+TEST(arguments_are_judged_by_their_low_half)
+{
+    struct filter filter = {0};
+
+    seccomp_compile(&(struct jail_plan){0}, false, &filter);
+    uint32_t arch = filter.items[1].k;
+    for (uint64_t high = 0; high <= 1; high++) {
+        struct seccomp_data typing = {SYS_ioctl, arch, 0, {0, high << 32 | TIOCSTI}};
+        struct seccomp_data vsock = {SYS_socket, arch, 0, {high << 32 | AF_VSOCK}};
+
+        assert_int_equal(seccomp_evaluate(&filter, &typing), SECCOMP_RET_ERRNO | EPERM);
+        assert_int_equal(seccomp_evaluate(&filter, &vsock), SECCOMP_RET_ERRNO | EAFNOSUPPORT);
+    }
+    free(filter.items);
 }
 
 TEST(observing_never_lets_a_call_through_that_the_plain_filter_refuses)
@@ -115,6 +135,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_filter_gives_every_call_the_verdict_of_the_table),
+        cmocka_unit_test(arguments_are_judged_by_their_low_half),
         cmocka_unit_test(observing_never_lets_a_call_through_that_the_plain_filter_refuses),
         cmocka_unit_test(a_narrow_filter_allows_nothing_that_the_usual_one_refuses),
         cmocka_unit_test(ubuntus_apparmor_rule_is_named_with_its_cure),
