@@ -11,8 +11,8 @@ import pytest
 
 from catalogue import split
 
-# A busy machine can bring these about with every guard in place.
-LATE = re.compile("TimeoutExpired|TimeoutError|waited in vain|no answer came")
+# A busy machine brings time-outs about with every guard in place, and a clumsy edit a crash.
+MISHAP = re.compile("TimeoutExpired|TimeoutError|waited in vain|no answer came|with status 13[49]")
 
 
 def entries_of(item):
@@ -32,7 +32,8 @@ def judge(call):
     text = call.excinfo.exconly()
     checked = call.when == "call" and call.excinfo.errisinstance(
         (AssertionError, pytest.fail.Exception))
-    return "objected" if checked and not LATE.search(text) else "unclear", text.splitlines()[0]
+    outcome = "objected" if checked and not MISHAP.search(text) else "unclear"
+    return outcome, " ".join(text.split())
 
 
 def pytest_runtest_makereport(item, call):

@@ -77,7 +77,7 @@ def test_ignored_files_take_one_line(world):
 
 
 def test_the_holes_of_a_sparse_file_are_not_read(world):
-    world.run("truncate -s 64M sparse")
+    world.run("truncate -s 128M sparse")
     world.execute(["strace", "-f", "-o", world.top / "calls", "-e", "trace=read,pread64", BERM,
                    "diff"], env={"ASAN_OPTIONS": "detect_leaks=0"})
     sizes = re.findall(r"= (\d+)$", (world.top / "calls").read_text(), re.M)

@@ -89,7 +89,7 @@ def test_only_the_standard_descriptors_are_inherited(world):
 
 def test_redirected_files_cannot_be_reopened(world):
     world.write({"input": "keep\n", "output": "earlier\n"}, world.home)
-    world.host("""$BERM run -- sh -c 'echo evil > /proc/self/fd/0; : > /proc/self/fd/1
+    world.host("""$BERM run -- sh -c 'echo evil > /proc/self/fd/0; true > /proc/self/fd/1
                   chmod 777 /proc/self/fd/0; echo later' < ~/input >> ~/output""")
     assert (world.home / "input").read_text() == "keep\n"
     assert (world.home / "input").stat().st_mode & 0o777 == 0o644

@@ -13,11 +13,13 @@ from lab import SERVER, Authority
 both_versions = pytest.mark.parametrize("version", ["--http1.1", "--http2"])
 RAW = """
 import socket, ssl
-def raw(data, host="api.test"):
+def send(data, host="api.test"):
     s = ssl.create_default_context().wrap_socket(socket.create_connection((host, 443), 20),
                                                  server_hostname=host)
     s.sendall(data)
-    return s.makefile("rb").read()
+    return s.makefile("rb")
+def raw(*args, **more):
+    return send(*args, **more).read()
 """
 
 
@@ -96,8 +98,12 @@ def test_plain_http_on_port_80_is_always_looked_at(world, servers):
 def test_ambiguous_framing_is_refused(world, servers, rest, status):
     web = servers.web()
     request = b"POST / HTTP/1.1\r\nHost: api.test\r\n" + rest
-    result = world.python(RAW + f"print(raw({request!r})[9:12].decode())", "--allow",
-                          "POST api.test")
+    result = world.python(RAW + f"""
+answer = send({request!r})
+print(status := int(answer.readline()[9:12]))
+if status == {status}:
+    answer.read()  # What follows such a request cannot be told apart, so the connection must end.
+""", "--allow", "POST api.test")
     assert int(result.stdout) == status and web.requests == []
 
 
