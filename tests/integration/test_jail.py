@@ -300,8 +300,7 @@ def test_the_kernel_ends_an_init_that_cannot_notice_its_supervisor_die(world):
             return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
     supervisor = world.live().supervisor()
-    init = next(pid for pid in descendants(supervisor)
-                if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"berm-init"))
+    init, = set(descendants(supervisor)) & set(processes_with("berm-init"))
     os.kill(init, signal.SIGSTOP)
     wait_until(lambda: state(init) == "T", "init to stop")
     os.kill(supervisor, signal.SIGKILL)
