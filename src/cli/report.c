@@ -47,7 +47,7 @@ static void put_patch(const struct rendering *how, const struct buf *text)
     }
 }
 
-void report_note(const struct rendering *how, const char *format, ...)
+void report_remark(const struct rendering *how, const char *format, ...)
 {
     AUTO_BUF raw = {0};
     AUTO_BUF line = {0};
@@ -66,29 +66,29 @@ static void put_commits(const struct review *review, const struct rendering *how
 {
     FOR_EACH (incoming, &review->arrivals) {
         FOR_EACH (commit, &incoming->commits) {
-            report_note(how, "commit %.12s%s%s by %s: %s", commit->id,
-                        *incoming->prefix ? " in " : "", incoming->prefix, commit->author,
-                        commit->subject);
+            report_remark(how, "commit %.12s%s%s by %s: %s", commit->id,
+                          *incoming->prefix ? " in " : "", incoming->prefix, commit->author,
+                          commit->subject);
             /* The patch shows the files as they are now, and history can hold something else. */
             STRV_EACH (path, &commit->paths) {
                 const struct change *change = changes_find(&review->changes, path);
 
                 if (!change || !change->changed)
-                    report_note(how, "  it also touches %s, which has no change to show below",
-                                path);
+                    report_remark(how, "  it also touches %s, which has no change to show below",
+                                  path);
             }
         }
         if (incoming->went_back)
-            report_note(
+            report_remark(
                 how, "HEAD went back to %.12s; apply takes the files, and leaves the host's HEAD",
                 incoming->tip);
         STRV_EACH (path, &incoming->protected_paths)
-            report_note(
+            report_remark(
                 how, "%s: PROTECTED, and changed by a commit; that needs --protected or --branch",
                 path);
     }
     STRV_EACH (line, &review->arrivals.stranded)
-        report_note(how, "%s", line);
+        report_remark(how, "%s", line);
 }
 
 static void put_ignored(const struct review *review, const struct rendering *how)
@@ -109,8 +109,8 @@ static void put_ignored(const struct review *review, const struct rendering *how
     }
     AUTO_FREE char *names = strv_join(&roots, ", ");
     if (count > 0)
-        report_note(how, "%zu ignored file%s (%s%s); --ignored shows or applies them", count,
-                    text_plural(count), names, more ? ", ..." : "");
+        report_remark(how, "%zu ignored file%s (%s%s); --ignored shows or applies them", count,
+                      text_plural(count), names, more ? ", ..." : "");
 }
 
 static void put_notes(const struct review *review, const struct rendering *how)
@@ -118,16 +118,16 @@ static void put_notes(const struct review *review, const struct rendering *how)
     if (how->commits)
         put_commits(review, how);
     STRV_EACH (line, &review->changes.skipped)
-        report_note(how, "%s", line);
+        report_remark(how, "%s", line);
     if (!how->ignored)
         put_ignored(review, how);
     if (!how->commits || review->home.changes.count == 0)
         return;
-    report_note(how,
-                "instructions, hooks or settings changed in the HOME %s%s:", review->sandbox->home,
-                review->sandbox->origin ? "" : ", where later runs obey them");
+    report_remark(
+        how, "instructions, hooks or settings changed in the HOME %s%s:", review->sandbox->home,
+        review->sandbox->origin ? "" : ", where later runs obey them");
     FOR_EACH (change, &review->home.changes)
-        report_note(how, "  %s ~/%s", change_kind(change), change->path);
+        report_remark(how, "  %s ~/%s", change_kind(change), change->path);
 }
 
 bool report_shows(const struct change *change, const struct rendering *how)
@@ -147,11 +147,11 @@ static void put_marks(const struct review *review, const struct change *change,
             if ((int)finding->severity != severity || shown++ >= MARKS_MAX)
                 continue;
             AUTO_FREE char *line = finding_describe(finding);
-            report_note(how, "FINDING %s", line);
+            report_remark(how, "FINDING %s", line);
         }
     if (shown > MARKS_MAX)
-        report_note(how, "and %zu more findings in that file, which --json lists",
-                    shown - MARKS_MAX);
+        report_remark(how, "and %zu more findings in that file, which --json lists",
+                      shown - MARKS_MAX);
 }
 
 int report_one_patch(const struct review *review, struct change *change,

@@ -31,7 +31,7 @@ int report_one_patch(const struct review *review, struct change *change,
                      const struct rendering *how, struct error *err);
 
 /* A line that starts with "#", which `git apply` passes over. */
-PRINTF(2, 3) void report_note(const struct rendering *how, const char *format, ...);
+PRINTF(2, 3) void report_remark(const struct rendering *how, const char *format, ...);
 
 /* These are in report_databases.c. `brief` leaves out statements and samples. */
 void report_databases(const struct review *review, const struct rendering *how, bool brief);

@@ -87,17 +87,17 @@ static void put_schema(const struct rendering *how, const json_t *change, bool b
     AUTO_STRV lines = {0};
     bool protected = json_is_true(json_object_get(change, "protected"));
 
-    report_note(how, "  %s%s%s", text_or_empty(change, "change"),
-                json_is_true(json_object_get(change, "destructive")) ? "  [DESTRUCTIVE]" : "",
-                protected ? "  [protected]" : "");
+    report_remark(how, "  %s%s%s", text_or_empty(change, "change"),
+                  json_is_true(json_object_get(change, "destructive")) ? "  [DESTRUCTIVE]" : "",
+                  protected ? "  [protected]" : "");
     if (!brief)
         strv_split(&lines, text_or_empty(change, "sql"), "\n");
     /* Code that is to be accepted is shown whole. */
     size_t shown = protected ? lines.count : LESSER(lines.count, SQL_LINES_SHOWN);
     for (size_t i = 0; i < shown; i++)
-        report_note(how, "      %s", lines.items[i]);
+        report_remark(how, "      %s", lines.items[i]);
     if (shown < lines.count)
-        report_note(how, "      and %zu more lines; --sql shows them", lines.count - shown);
+        report_remark(how, "      and %zu more lines; --sql shows them", lines.count - shown);
 }
 
 static void add_value(struct buf *line, const json_t *value)
@@ -139,11 +139,11 @@ static void put_sample(const struct rendering *how, const json_t *sample)
             add_value(&line, json_object_get(after, column));
         }
     }
-    report_note(how, "      %c %s",
-                updated                 ? '~'
-                : json_is_object(after) ? '+'
-                                        : '-',
-                buf_text(&line));
+    report_remark(how, "      %c %s",
+                  updated                 ? '~'
+                  : json_is_object(after) ? '+'
+                                          : '-',
+                  buf_text(&line));
 }
 
 static void put_table(const struct rendering *how, json_t *table, bool brief)
@@ -154,8 +154,8 @@ static void put_table(const struct rendering *how, json_t *table, bool brief)
     size_t i;
 
     add_counts(&counts, alone);
-    report_note(how, "  %s: %s%s", text_or_empty(table, "table"), buf_text(&counts),
-                json_is_true(json_object_get(table, "destructive")) ? "  [DESTRUCTIVE]" : "");
+    report_remark(how, "  %s: %s%s", text_or_empty(table, "table"), buf_text(&counts),
+                  json_is_true(json_object_get(table, "destructive")) ? "  [DESTRUCTIVE]" : "");
     json_array_foreach (brief ? NULL : json_object_get(table, "samples"), i, sample)
         put_sample(how, sample);
 }
@@ -167,13 +167,13 @@ void report_database(const struct reviewed_database *database, const struct rend
     json_t *each;
     size_t i;
 
-    report_note(how, "in %s (%s):", name_of(database), text_or_empty(proposal->report, "source"));
+    report_remark(how, "in %s (%s):", name_of(database), text_or_empty(proposal->report, "source"));
     json_array_foreach (proposal_list(proposal, "schema"), i, each)
         put_schema(how, each, brief);
     json_array_foreach (proposal_list(proposal, "tables"), i, each)
         put_table(how, each, brief);
     json_array_foreach (proposal_list(proposal, "notes"), i, each)
-        report_note(how, "  note: %s", json_string_value(each));
+        report_remark(how, "  note: %s", json_string_value(each));
 }
 
 static bool is_worth_showing(const struct reviewed_database *database, const struct rendering *how)
@@ -188,7 +188,7 @@ void report_databases(const struct review *review, const struct rendering *how, 
 
     report_database_alarms(review, &lines);
     STRV_EACH (line, &lines)
-        report_note(how, "%s", line);
+        report_remark(how, "%s", line);
     FOR_EACH (database, &review->databases)
         if (is_worth_showing(database, how))
             report_database(database, how, brief);

@@ -236,7 +236,7 @@ int serve_command(struct invocation *call, struct error *err)
     if (keys.count == 0)
         server_log("notice",
                    json_pack("{ss}", "text", "there is no key yet: berm key create LABEL"));
-    return server_run(&server, tls, err);
+    return server_listen(&server, tls, err);
 }
 
 int ui_command(struct invocation *call, struct error *err)
@@ -251,5 +251,5 @@ int ui_command(struct invocation *call, struct error *err)
     server.token = hex_encode(random, sizeof(random));
     if (isatty(STDERR_FILENO))
         say("open this address in a browser; Ctrl-C ends the console");
-    return server_run(&server, NULL, err);
+    return server_listen(&server, NULL, err);
 }

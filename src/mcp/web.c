@@ -220,7 +220,7 @@ int mcp_serve_http(struct web *web, struct server *server, struct tls_server *tl
     if (web->cancellations == MAP_FAILED)
         return FAIL_ERRNO(err, "cannot share memory between the server's processes");
     server->front = &front;
-    int result = server_run(server, tls, err);
+    int result = server_listen(server, tls, err);
     server->front = NULL;
     munmap(TAKE(web->cancellations), sizeof(*web->cancellations));
     return result;

@@ -347,7 +347,7 @@ static void announce(const struct server *server)
     }
 }
 
-int server_run(struct server *server, struct tls_server *tls, struct error *err)
+int server_listen(struct server *server, struct tls_server *tls, struct error *err)
 {
     bool has_warden = server->front ? server->front->watch != NULL : !server->is_local;
     struct listener listener = {server,

@@ -94,7 +94,7 @@ void warden_run(const struct server *server);
 
 /* Returns once it has been told to end, and has drained. `tls` is NULL, or from tls.h. */
 struct tls_server;
-int server_run(struct server *server, struct tls_server *tls, struct error *err);
+int server_listen(struct server *server, struct tls_server *tls, struct error *err);
 
 /* Answers one request. */
 void server_dispatch(const struct server *server, struct http *http);
