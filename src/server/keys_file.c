@@ -4,6 +4,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -21,7 +22,8 @@ struct entry {
 struct listing {
     const char *path;
     json_t *lines;
-    json_t *ids; /* to labels */
+    json_t *ids;      /* to labels */
+    bool may_be_bare; /* it may have no entry yet, and then need not say so */
     struct entry *items;
     size_t count;
 };
@@ -146,11 +148,15 @@ static int parse(struct listing *listing, const struct buf *text, struct error *
         if (text_equal(name, "version") && !text_equal(json_string_value(value), "1"))
             return FAIL(err, "%s:%lld: this berm reads version 1", listing->path, line);
     }
+    json_t *keys = json_object_get(document, "keys");
+    if (listing->may_be_bare && (!document || json_is_object(document)) &&
+        (!keys || json_is_null(keys)))
+        return 0;
     /* A file that was cut short must not revoke every key. */
-    if (!json_is_object(json_object_get(document, "keys")))
+    if (!json_is_object(keys))
         return FAIL(err, "%s:%lld: expected keys: {LABEL: {sha256: HASH}}, or keys: {} for none",
                     listing->path, (long long)json_stored_number(listing->lines, "keys") ?: 1);
-    json_object_foreach (json_object_get(document, "keys"), name, value)
+    json_object_foreach (keys, name, value)
         TRY(read_entry(listing, name, value, err));
     return 0;
 }
@@ -250,9 +256,20 @@ static int spell_entry(const struct api_key *key, const char *hash, const struct
         if (value != quota->usual)
             buf_printf(out, ", %s: %s", quota->name, units_format_exactly(quota->unit, value).text);
     }
-    buf_printf(out, "%s%s%s%s}\n", key->monitors ? ", monitor: true" : "",
+    buf_printf(out, "%s%s%s%s}", key->monitors ? ", monitor: true" : "",
                key->oversees ? ", oversee: true" : "", spelt ? ", policy: " : "", spelt ?: "");
     return 0;
+}
+
+/* Servers read it meanwhile, and half an entry would lock every key out. */
+static int append(int file, off_t end, const struct buf *added)
+{
+    if (fd_write_all(file, added->data, added->len) == 0)
+        return fsync(file);
+    int cause = errno;
+    if (ftruncate(file, end) == 0)
+        errno = cause;
+    return -1;
 }
 
 int keys_file_add(const char *path, struct api_key *key, const struct buf *policy, char **secret,
@@ -266,10 +283,13 @@ int keys_file_add(const char *path, struct api_key *key, const struct buf *polic
     if (key->workspace)
         return FAIL(err, "a key in a file has no --workspace, since each worker has its own disk");
     TRY(api_key_check_label(key->label, err));
-    if (file_read(AT_FDCWD, path, KEYS_FILE_MAX, &text) < 0 && errno != ENOENT)
+    AUTO_FD file = open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0 || flock(file, LOCK_EX) < 0)
+        return FAIL_ERRNO(err, "cannot write %s", path);
+    if (file_read(AT_FDCWD, path, KEYS_FILE_MAX, &text) < 0)
         return FAIL_ERRNO(err, "cannot read %s", path);
-    if (text.len > 0)
-        TRY(parse(&before, &text, err));
+    before.may_be_bare = true;
+    TRY(parse(&before, &text, err));
     FOR_EACH (entry, &before)
         if (text_equal(entry->key.label, key->label))
             return FAIL(err, "%s has a key labelled %s already", path, key->label);
@@ -277,19 +297,22 @@ int keys_file_add(const char *path, struct api_key *key, const struct buf *polic
     AUTO_FREE char *hash = api_key_hash(*secret);
     key->id = api_key_id(hash);
     key->created = clock_wall();
-    buf_printf(&added, "%s%*s",
-               text.len == 0                     ? "keys:\n"
-               : text.data[text.len - 1] == '\n' ? ""
-                                                 : "\n",
-               find_indent(&before, &text), "");
+    const char *newline = strstr(buf_text(&text), "\r\n") ? "\r\n" : "\n";
+    if (text.len > 0 && text.data[text.len - 1] != '\n')
+        buf_add_text(&added, newline);
+    if (!json_object_get(before.lines, "keys"))
+        buf_printf(&added, "keys:%s", newline);
+    buf_printf(&added, "%*s", find_indent(&before, &text), "");
     TRY(spell_entry(key, hash, policy, &added, err));
+    buf_add_text(&added, newline);
     buf_add(&text, added.data, added.len);
+    if (text.len > KEYS_FILE_MAX)
+        return FAIL(err, "%s would have more than the 4M that a server reads", path);
     if (parse(&after, &text, &(struct error){0}) < 0) {
         error_set(err, 0, "cannot add to %s, which does not end in an indented list of keys", path);
         return HINT(err, "name a new file, and copy its entry");
     }
-    AUTO_FD file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    if (file < 0 || fd_write_all(file, added.data, added.len) < 0 || fsync(file) < 0)
+    if (append(file, (off_t)(text.len - added.len), &added) < 0)
         return FAIL_ERRNO(err, "cannot write %s", path);
     return 0;
 }

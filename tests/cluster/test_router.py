@@ -12,48 +12,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
+from farming import SH, Farm, create
 from lab import Authority
 from s3 import S3
 from servers import Server as Listener
-from service import Server, cluster_key
-from world import PATIENCE, TOP, descendants, wait_until
-
-SH = 'const sh = async (box, script) => (await box.commands.run(script)).stdout;\n'
-
-
-class Farm:
-    def __init__(self, world):
-        self.world, self.servers, self.keys = world, [], world.top / "keys.yaml"
-        self.joined = ("--cluster-key", cluster_key(world))
-        self.key = self.new_key("first", "--monitor")
-
-    def new_key(self, label, *flags):
-        return self.world.berm("key", "create", label, "--keys", self.keys, *flags).stdout.strip()
-
-    def start(self, *flags, env=None, **options):
-        name = f"server-{len(self.servers)}"
-        env = {"BERM_HOME": str(self.world.top / name), **(env or {})}
-        self.servers.append(Server(self.world, name, *flags, key=self.key, env=env, **options))
-        return self.servers[-1]
-
-    def worker(self, *flags, **options):
-        return self.start("--tier", "process", "--pool", "0", "--keys", self.keys, *self.joined,
-                          *flags, **options)
-
-    def router(self, *workers, where=None, **options):
-        names = [worker.name for worker in workers]
-        made = self.start("--router", "--workers", where or ",".join(names), "--keys", self.keys,
-                          *self.joined, **options)
-        made.await_workers("ready", *names)
-        return made
-
-    def close(self):
-        for server in self.servers:
-            server.process.kill()
-            server.process.wait()
-            self.world.berm("kill", "--all", env=server.env, status=None)
-        assert [server.events("crash") for server in self.servers if server.events("crash")] == []
+from world import BERM, PATIENCE, TOP, descendants, wait_until
 
 
 @pytest.fixture
@@ -61,13 +26,6 @@ def farm(world):
     made = Farm(world)
     yield made
     made.close()
-
-
-def create(router, key=True, **body):
-    """The new sandbox's id, and its worker."""
-    made = router.request("POST", "/sandboxes", {"templateID": "base", "timeout": 600, **body},
-                          key=key, status=201)
-    return made.data["sandboxID"], made.getheader("Berm-Worker")
 
 
 def pages(router, query):
@@ -361,6 +319,34 @@ def test_keys_follow_their_file_and_a_broken_one_admits_nobody_and_ends_nothing(
     router.request("GET", f"/sandboxes/{name}", key=key, status=401)
     wait_until(lambda: worker.events("revoked"), "its sandbox to end")
     router.request("GET", "/sandboxes")
+
+
+@pytest.mark.parametrize("start", [
+    "", "\ufeff", "# ours\r\n", "\ufeffversion: 1\r\nkeys:",
+    f"\ufeffkeys:\r\n    old:\r\n      sha256: {'a' * 64}\r\n"])
+def test_keys_are_added_at_once_to_a_file_as_an_editor_has_left_it(world, start):
+    def add(label):
+        return world.berm("key", "create", label, "--keys", "keys.yaml", status=None)
+
+    world.write({"keys.yaml": start})
+    with ThreadPoolExecutor() as pool:
+        made = [each.stdout.strip() for each in pool.map(add, "aabb") if each.returncode == 0]
+    text = (world.project / "keys.yaml").read_bytes().decode()
+    assert text.startswith(start) and text.count("\r\n") in (0, text.count("\n"))
+    keys = yaml.safe_load(text)["keys"]
+    assert [keys[label]["sha256"] for label in "ab"] == [
+        hashlib.sha256(key.encode()).hexdigest() for key in made]
+
+
+def test_a_key_that_does_not_fit_leaves_the_file_as_it_was(world):
+    start = f"keys:\n  old: {{sha256: {'a' * 64}}}\n"
+    add = [BERM, "key", "create", "new", "--keys", "keys.yaml"]
+    for text, before, why in (
+            (start.ljust(4 * 2**20 - 9, "#"), [], "4M"),
+            (start, ["env", "--ignore-signal=XFSZ", "prlimit", "--fsize=100"], "too large")):
+        world.write({"keys.yaml": text})
+        assert why in world.execute([*before, *add], status=1).stderr
+        assert world.read("keys.yaml") == text
 
 
 def test_bad_keys_and_flags_stop_it_with_their_cause(world):
