@@ -127,13 +127,14 @@ int locate_sandbox(struct errand *errand, const char *id, struct error *err)
 {
     struct roster *roster = errand->router->roster;
     int64_t began = clock_steady();
-    int64_t last_sign = began;
+    int64_t claim_due = INT64_MAX;
 
     if (strlen(id) != LEASE_ID_LEN || !text_is_name(id, "", LEASE_ID_LEN))
         return place_anywhere(errand, err);
     struct search search = {errand, id, roster_home(roster, id)};
     int done = try_home(&search, err);
     for (unsigned pause = PAUSE_LEAST_US; done == 0; pause = LESSER(2 * pause, PAUSE_MOST_US)) {
+        int64_t asked = clock_steady();
         int found = (int)ask_all(&search);
 
         if (found == UNHELD)
@@ -146,9 +147,11 @@ int locate_sandbox(struct errand *errand, const char *id, struct error *err)
             if ((done = errand_relay(errand, search.holder, id, err)) != 0)
                 break;
         }
-        last_sign = found == CLAIMED ? last_sign : clock_steady();
-        if (clock_steady() > last_sign + CLAIM_PATIENCE)
+        /* Only a round that began after the wait counts, since losing a race for it takes time. */
+        if (found == CLAIMED && asked > claim_due)
             return give_up(&search, err);
+        int64_t due = clock_steady() + CLAIM_PATIENCE;
+        claim_due = found == CLAIMED ? LESSER(claim_due, due) : INT64_MAX;
         if (clock_steady() > began + MOVE_PATIENCE)
             return errand_put_off(errand, "the sandbox is still moving to another worker", err);
         usleep(pause);

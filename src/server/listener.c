@@ -137,12 +137,18 @@ static void converse(const struct listener *listener, int client)
     conversation = client;
     if (server->tag) {
         server->is_stranger = !tls_is_offered(&http);
+        /* A router sends its request before the handshake has ended on this side. */
+        sigprocmask(SIG_BLOCK, &ending, NULL);
         signal(SIGTERM, stop_hearing);
     }
     bool is_open =
         !listener->tls || server->is_stranger || tls_server_accept(listener->tls, &http) == 0;
+    sigprocmask(SIG_UNBLOCK, &ending, NULL);
     while (is_open && conversation >= 0 && http_next(&http)) {
         sigprocmask(SIG_BLOCK, &ending, NULL);
+        /* The rest of its body might not be heard. */
+        if (conversation < 0)
+            break;
         (front ? front->dispatch : server_dispatch)(server, &http);
         sigprocmask(SIG_UNBLOCK, &ending, NULL);
     }
