@@ -11,6 +11,7 @@
 #include "server/tenancy.h"
 
 #define DRAINERS 4
+#define DRAIN_PATIENCE (30 * NS_PER_SECOND)
 
 int moving_open(struct server *server, const char *url, struct error *err)
 {
@@ -227,18 +228,40 @@ static int drain_one(const struct server *server, const char *id, struct error *
     return moving_drop(server, &lease, err);
 }
 
-static bool drain_share(const struct server *server, const struct strv *ids, size_t first)
+/* Leaves in `ids` those that are worth another try. False if one has been given up. */
+static bool drain_round(const struct server *server, struct strv *ids, bool is_last)
 {
+    AUTO_STRV round = *ids;
     bool is_whole = true;
 
-    for (size_t i = first; i < ids->count; i += DRAINERS) {
+    *ids = (struct strv){0};
+    STRV_EACH (id, &round) {
         struct error err;
 
-        if (drain_one(server, ids->items[i], &err) == 0)
+        if (drain_one(server, id, &err) == 0)
             continue;
-        server_log("undrained", json_pack("{ssso}", "sandbox", ids->items[i], "error",
-                                          json_report_text(err.text)));
-        is_whole = false;
+        bool retries = err.code == 503 && !is_last;
+        server_log(retries ? "unstored" : "undrained",
+                   json_pack("{ssso}", "sandbox", id, "error", json_report_text(err.text)));
+        if (retries)
+            strv_add(ids, id);
+        is_whole &= retries;
+    }
+    return is_whole;
+}
+
+/* The worker's disk may go with it, so a passing fault of the store is waited out. */
+static bool drain_share(const struct server *server, const struct strv *ids, size_t first)
+{
+    AUTO_STRV left = {0};
+
+    for (size_t i = first; i < ids->count; i += DRAINERS)
+        strv_add(&left, ids->items[i]);
+    bool is_whole = drain_round(server, &left, false);
+    int64_t deadline = clock_steady() + DRAIN_PATIENCE;
+    for (unsigned seconds = 1; left.count > 0; seconds *= 2) {
+        sleep(seconds);
+        is_whole &= drain_round(server, &left, clock_steady() >= deadline);
     }
     return is_whole;
 }

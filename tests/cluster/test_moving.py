@@ -111,6 +111,38 @@ def test_a_call_whose_handshake_meets_a_drain_goes_on_elsewhere(farm, worker):
         between.close()
 
 
+def test_a_drain_waits_for_a_store_that_restarts(farm, worker, s3):
+    old, new = worker(), worker()
+    first = farm.router(old)
+    fields = access(first, create(first)[0])
+    put(first, fields, "kept")
+    s3.stop()
+    try:
+        old.process.terminate()
+        wait_until(lambda: old.events("unstored"), "the first try")
+    finally:
+        s3.start()
+    assert old.process.wait(PATIENCE) == 0
+    assert get(farm.router(new), fields) == (200, b"kept")
+
+
+@pytest.mark.slow
+def test_a_drain_that_the_store_fails_leaves_the_files_for_the_next_start(farm, worker, s3):
+    only = worker()
+    router = farm.router(only)
+    fields = access(router, create(router)[0])
+    put(router, fields, "kept")
+    s3.stop()
+    try:
+        only.process.terminate()
+        assert only.process.wait(2 * PATIENCE) == 1
+    finally:
+        s3.start()
+    assert only.events("undrained")[0]["sandbox"] == fields["E2b-Sandbox-Id"]
+    only.start()
+    assert get(farm.router(only), fields) == (200, b"kept")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("before, after", [
     ("process", "process"), ("gvisor", "gvisor"), ("gvisor", "process"), ("process", "gvisor")])
@@ -121,10 +153,10 @@ def test_a_command_wakes_a_drained_sandbox_in_its_new_workers_tier(farm, worker,
         do box = await Sandbox.create();
         while (!box.sandboxId.startsWith("{old.events("listening")[0]["tag"]}"));
         await sh(box, "echo kept > mark; echo root | sudo tee /opt/mark; sudo rm /etc/pip.conf");
-        const { snapshotId } = await box.createSnapshot();
+        const snapshot = (await box.createSnapshot()).snapshotId;
         process.kill({old.process.pid}, "SIGTERM");
         while ((await fetch("{old.url}/health").catch(() => ({{}}))).ok) continue;
-        for (const each of [box, await Sandbox.create(snapshotId)])
+        for (const each of [box, await Sandbox.create(snapshot)])
           console.log(await sh(each, "cat mark /opt/mark; ! ls /etc/pip.conf"));""",
                        timeout=3 * PATIENCE)
     assert said.split() == 2 * ["kept", "root"]

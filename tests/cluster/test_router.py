@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import itertools
 import json
 import os
 import signal
@@ -221,6 +222,29 @@ def test_a_worker_serves_only_routers_with_its_key_and_a_router_only_such_worker
     for path in ("/sandboxes", "/metrics", "/berm/v1/caller"):
         keyless.request("GET", path, key=None, headers={"Berm_Ask": "status"}, status=401)
     keyless.request("GET", "/sandboxes", headers={"Host": "rebound.test"}, status=403)
+
+
+def test_no_body_passes_for_a_request_of_the_routers_own(farm):
+    router = farm.router(farm.worker())
+    name, _ = create(router)
+    inner = "GET / HTTP/1.1\r\nHost: a\r\nBerm-Ask: status\r\n\r\n"
+    sized, chunked = f"Content-Length: {len(inner)}\r\n", "Transfer-Encoding: chunked\r\n"
+    chunks = f"{len(inner):x}\r\n{inner}\r\n0\r\nBerm-Ask: status\r\n\r\n"
+    common = f"HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {farm.key}\r\n"
+    for start, (framing, body) in itertools.product((
+            f"GET /sandboxes {common}", f"GET /sandboxes/{name} {common}",
+            f"GET /health {common}E2b-Sandbox-Id: {name}\r\n"), (
+            (sized + "Connection: Content-Length\r\n", inner),
+            ("Content_Length: 0\r\n" + sized, inner), (sized + chunked, chunks),
+            (sized + "Transfer_Encoding: chunked\r\n", "0\r\n\r\n" + inner),
+            (chunked + "Connection: Transfer-Encoding\r\n", chunks),
+            (sized + "Connection: Upgrade\r\nUpgrade: a\r\n", inner),
+            ("Connection: Upgrade\r\nUpgrade: a\r\n", inner))):
+        with socket.create_connection(("127.0.0.1", router.port), PATIENCE) as connection:
+            connection.sendall(f"{start}{framing}\r\n{body}GET /berm/v1/caller {common}"
+                               "Connection: close\r\n\r\n".encode())
+            said = connection.makefile("rb").read()
+        assert said.startswith(b"HTTP/1.1 ") and b'"tag"' not in said and b" 502 " not in said
 
 
 def test_a_sandbox_cannot_speak_for_its_worker_or_read_the_clusters_key(farm):
