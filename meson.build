@@ -237,9 +237,9 @@ if get_option('tests')
 endif
 
 fuzzers = [
-  'audit', 'cassette', 'dns', 'envd', 'hello', 'host', 'http', 'image', 'jsonc', 'manifest', 'policy',
-  'request', 'rpc', 'scan', 'settings', 'share', 'signing', 'sql', 'stored', 'text', 'token', 'toml',
-  'tunnel', 'wire',
+  'audit', 'cassette', 'dns', 'envd', 'hello', 'host', 'http', 'image', 'jsonc', 'keys', 'manifest',
+  'moving', 'policy', 'request', 'rpc', 'scan', 'settings', 'share', 'signing', 'sql', 'stored', 'text',
+  'token', 'toml', 'tunnel', 'wire',
 ]
 foreach target : get_option('fuzzers') ? fuzzers : []
   executable('fuzz-' + target, 'fuzz' / target + '.c', dependencies: berm, link_args: '-fsanitize=fuzzer')

@@ -274,6 +274,15 @@ SEEDS = {
          b"\x01\x08the-real\x89\x01a\x80\x07-secret"))],
     "jsonc": [b'\xef\xbb\xbf// c\r\n{"mcpServers": {"a": {"command": "npx", /* d */ "args": '
               b'["-y", "b@1.0.0", "https://a:b@c/?d"],}}, "e": [1.5e3, null, "\\ud83d\\ude00"]}'],
+    "keys": [text.encode() for text in (
+        f"\ufeff# a\r\nversion: 1\r\nkeys:\r\n  a:\r\n    sha256: {'A' * 64}\r\n    rate: 2\r\n"
+        "    policy: &p {network: {allow: [a.test]}, env: {set: {A: é}}}\r\n"
+        f"  b: {{sha256: '{'1' * 64}', lifetime: 1h, monitor: true, policy: *p}}", "keys: {}\n")],
+    "moving": [parts(json.dumps({"version": 1, "sha256": "", "record": {
+        "busy": False, "worker": "w", "files": {"parcel": "p", "checksums": [""]},
+        "lease": {"id": "a" * 20, "key": "k", "claim": "c", "phase": "held", "drained": True,
+                  "ends": 1, "env": {"A": "b"}, "name": "%FF"}}}), whole[:700], whole[700:])
+               for whole in (ROOT[:-1024] + layer for layer in LAYERS)],
     "manifest": [b"\n".join(
         b'{"version":1,"run":{"a":"b hash:%s"},"policy":{"c":%s},"workspace":{},"dirty":{},'
         b'"variables":{},"locale":{},"end":{},"files":{"%%FF":"file %s"},"commits":{},'
