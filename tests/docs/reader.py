@@ -38,7 +38,7 @@ NOT_FOLLOWED = {
 }
 
 # What a page shows as an example of something that differs from run to run.
-VARYING = r"(bold-robin|keen-elk-a5d7fa|3f9a02c1|\b\d+\.\ds\b|\b9m52s\b)"
+VARYING = r"(bold-robin|keen-elk-a5d7fa|3f9a02c1|\b\d+\.\ds\b|\b592s\b)"
 
 # Each command has a shell of its own, which hands its variables to the next.
 SHELL = """. ~/../variables; exec >~/../printed 2>&1; set -eo pipefail
@@ -112,9 +112,12 @@ class Reader:
         command = self.take(start)
         printed = self.world.top / "printed"
         printed.unlink(missing_ok=True)
-        result = self.world.execute(["bash", "-c", SHELL.format(edit(command.text))], status=None,
-                                    **options)
-        assert result.returncode == status, f"$ {command.text}\n{printed.read_text()}"
+        try:
+            result = self.world.execute(["bash", "-c", SHELL.format(edit(command.text))],
+                                        status=None, **options)
+        finally:
+            print(f"$ {command.text}\n{printed.read_text()}")
+        assert result.returncode == status, command.text
         if command.output:
             assert_shows(printed.read_text(), command.output)
         return printed.read_text()

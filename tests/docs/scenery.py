@@ -48,6 +48,7 @@ def npm_registry(world, servers, name, files, **fields):
     manifest = {"name": name, "version": "1.0.0", **fields}
     files = {"package.json": json.dumps(manifest), **files}
     hosts(servers, "npm.test", port=4873, routes={
+        "/-/": {},
         "/package.tgz": tar({f"package/{path}": text for path, text in files.items()}),
         "/": {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {
             "1.0.0": {**manifest, "dist": {"tarball": f"{address}/package.tgz"}}}}})

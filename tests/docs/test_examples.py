@@ -1,6 +1,8 @@
 """Each page's examples, typed in order by a new user whose laptop is in the lab."""
 
+import base64
 import json
+import platform
 import re
 import shutil
 import sqlite3
@@ -8,6 +10,8 @@ import subprocess
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import guarding
 import pages
@@ -231,8 +235,8 @@ def module(world):
 @follows("docs/tiers.md")
 def test_tiers(reader, world, module):
     commit(world, {"tool.wasm": module, "input.csv": "a,b\n"})
-    reader.install(npm="dmesg")
-    assert "gVisor" in reader.type("berm run --tier gvisor")
+    reader.install(npm="uname -r")
+    assert platform.release() not in reader.type("berm run --tier gvisor")
     assert "a,b\n" in reader.type("berm run --tier wasm")
     assert "gvisor" in reader.type("berm doctor")
 
@@ -318,7 +322,10 @@ def test_serving_tools(reader, world, servers, lab):
     client.call("run_command", command="echo new > file")
     assert_shows(client.end(), reader.block("text").splitlines())
 
-    hosts(servers, "login.example.com", routes={"/keys": {"keys": []}, "/": {
+    public = ed25519.Ed25519PrivateKey.generate().public_key().public_bytes(
+        serialization.Encoding.Raw, serialization.PublicFormat.Raw)
+    key = {"kty": "OKP", "crv": "Ed25519", "x": base64.urlsafe_b64encode(public).decode()[:-1]}
+    hosts(servers, "login.example.com", routes={"/keys": {"keys": [key]}, "/": {
         "issuer": "https://login.example.com", "jwks_uri": "https://login.example.com/keys"}})
     both = lab.authority.issue("sandbox.example.com")
     for name in ("all.pem", "key.pem"):

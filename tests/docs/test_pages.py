@@ -71,7 +71,7 @@ def test_berm_and_make_take_every_command_line():
     wrong = []
     for page in pages.NAMES:
         lines = [command.text for command in pages.commands(page)]
-        lines += [span for span in pages.spans(page) if span.startswith(("berm ", "make "))]
+        lines += [span for span in pages.spans(page) if re.match("(berm|make) [^A-Z]", span)]
         for line in set(lines):
             wrong += [f"{page}: {line}: {result.stderr}" for words in pages.calls(line, "berm")
                       if (result := usage(*words)).returncode
