@@ -52,9 +52,8 @@ def npm_registry(world, servers, name, files, **fields):
         "/package.tgz": tar({f"package/{path}": text for path, text in files.items()}),
         "/": {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {
             "1.0.0": {**manifest, "dist": {"tarball": f"{address}/package.tgz"}}}}})
-    world.write({".npmrc": f"registry={address}/\naudit=false\nupdate-notifier=false\n"},
-                under=world.home)
-    world.env["NODE_EXTRA_CA_CERTS"] = world.env["SSL_CERT_FILE"]
+    world.write({".npmrc": f"registry={address}/\ncafile={servers.lab.authority.file}\n"
+                           "audit=false\nupdate-notifier=false\n"}, under=world.home)
     # berm does not cache what it has read from a file that has only just changed.
     os.utime(world.home / ".npmrc", (0, 0))
 

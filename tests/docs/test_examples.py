@@ -46,6 +46,7 @@ def test_the_readme(reader, world, servers, source, screen):
     scenery.claude(reader)
     scenery.postgres(world, servers, source, "127.0.0.1")
     world.env.update(PGUSER="keeper", PGPASSWORD=PASSWORD, BERM_POSTGRES_BIN=PROGRAMS)
+    # In place of the image that the reader pulls, one that has make.
     world.create("maker", "--image", "@host")
     world.host("berm snapshot maker new; berm image save maker new debian:12; berm discard maker")
 
@@ -115,8 +116,8 @@ def test_branches(reader, world, servers):
         case ${BERM_ATTEMPT-} in
         1) rm src/old-12; add 39 a; echo > broken ;;
         2) rm src/old-3; add 18 a ;;
-        3) rm src/old-95; for n in 1 2 3 4 5 6 7; do add 44 $n; done; git add -A; git commit -qm one
-           seq 2 > AGENTS.md ;;
+        3) rm src/old-95; for n in 1 2 3 4 5 6 7; do add 44 $n; done; git commit -qam one
+           git add -A; git commit -qm two; seq 2 > AGENTS.md; exit ;;
         *) echo tried > tried; exit ;;
         esac
         git add -A; git commit -qm attempt""")})
@@ -139,8 +140,8 @@ def test_branches(reader, world, servers):
 def test_the_network(reader, world, servers):
     scenery.npm_project(world, servers)
     web = hosts(servers, "api.example.com")
-    commit(world, {"agent.sh": script(
-        "for method in GET DELETE; do curl -sX $method https://api.example.com/v1/volumes/7; done")})
+    commit(world, {"agent.sh": script("""for method in GET DELETE
+        do curl -sX $method https://api.example.com/v1/volumes/7; done""")})
     reader.type("berm policy check", status=1)
     assert web.seen() == ["GET /v1/volumes/7"]
 
@@ -173,8 +174,8 @@ def test_databases(reader, world, servers, source, lab):
     source.cluster.admin.sql(f"CREATE ROLE me LOGIN PASSWORD '{PASSWORD}' IN ROLE keeper")
     lab.records["db.corp.example"] = [SERVER]
     world.env.update(PGPASSWORD=PASSWORD, BERM_POSTGRES_BIN=PROGRAMS)
-    commit(world, {"migrate-and-backfill": script(
-        "psql -c \"ALTER TABLE users ADD handle text; UPDATE users SET handle = 'ada' WHERE id = 7\"")})
+    commit(world, {"migrate-and-backfill": script('''psql -c "ALTER TABLE users ADD handle text;
+        UPDATE users SET handle = 'ada' WHERE id = 7"''')})
     reader.type("berm apply")
     assert source.sql("SELECT * FROM users WHERE id = 7") == "7|ada@example.test|ada"
 
@@ -193,7 +194,7 @@ def test_sqlite(reader, world):
 def test_images(reader, world, servers):
     packages = (TOP / "build/images/repository/Packages").read_bytes()
     hosts(servers, "deb.example.org", port=80, tls=False, routes={"/": lambda request: (
-        request.answer(packages) if request.path.endswith("Packages") else request.answer("", 404))})
+        request.answer(packages, 200 if request.path.endswith("/Packages") else 404))})
     world.berm("image", "import", TOP / "build/images/debian.tar", "debian:12")
     reader.type("berm create box --image debian:12")
     world.exec("echo 'deb [trusted=yes] http://deb.example.org ./' > /etc/apt/sources.list")

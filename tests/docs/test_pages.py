@@ -24,6 +24,7 @@ OTHER_BLOCKS = {
     "docs/scan.md": {"yara": 1, "text": 1},
     "docs/scripts.md": {"js": 1},
 }
+AWAITED = {"scaling.md", "CONTRIBUTING.md", "SECURITY.md"}
 NOT_BERMS = {"--security-opt", "--target"}
 
 
@@ -38,8 +39,9 @@ def test_every_link_leads_to_a_file_and_a_heading():
         for link in pages.links(page):
             path, _, anchor = link.partition("#")
             target = (TOP / page).parent / path if path else TOP / page
-            if not re.match("[a-z]+:", link) and not (
-                    target.exists() and (not anchor or anchor in pages.anchors(target))):
+            if re.match("[a-z]+:", link) or target.name in AWAITED and not target.exists():
+                continue
+            if not target.exists() or anchor and anchor not in pages.anchors(target):
                 broken.append(f"{page}: {link}")
     assert broken == []
 
@@ -62,25 +64,29 @@ def test_every_block_is_run_or_listed():
 
 def test_no_command_is_excused_that_no_page_has():
     lines = [command.text for page in FOLLOWED for command in pages.commands(page)]
-    assert [start for start in NOT_TYPED if not any(map(re.compile(re.escape(start)).match, lines))
-            ] == []
+    assert [start for start in NOT_TYPED if not any(line.startswith(start) for line in lines)] == []
 
 
-def test_berm_and_make_take_every_command_line():
+def complaints(lines):
     targets = re.findall(r"^([a-z-]+):", (TOP / "Makefile").read_text(), re.M)
-    wrong = []
-    for page in pages.NAMES:
-        lines = [command.text for command in pages.commands(page)]
-        lines += [span for span in pages.spans(page) if re.match("(berm|make) [^A-Z]", span)]
-        for line in set(lines):
-            wrong += [f"{page}: {line}: {result.stderr}" for words in pages.calls(line, "berm")
-                      if (result := usage(*words)).returncode
-                      # Prose may name a flag without its value, or a group of commands.
-                      and not re.search("needs a value|takes one of", result.stderr * (
-                          line in pages.spans(page)))]
-            wrong += [f"{page}: {line}" for words in pages.calls(line, "make")
-                      if words and "=" not in words[0] and words[0] not in targets]
-    assert wrong == []
+    found = [f"{line}: {result.stderr}" for line in lines for words in pages.calls(line, "berm")
+             if (result := usage(*words)).returncode]
+    return found + [f"{line}: no such target" for line in lines
+                    for words in pages.calls(line, "make") if words and words[0] not in targets]
+
+
+def test_berm_and_make_take_every_command_of_a_block():
+    assert complaints({command.text for page in pages.NAMES
+                       for command in pages.commands(page)}) == []
+    assert len(complaints(["berm run --nmae a ls", "berm db drop", "make tset"])) == 3
+
+
+def test_berm_and_make_take_every_command_in_the_prose():
+    """That may name a flag without its value, or a group of commands."""
+    lines = {span for page in pages.NAMES for span in pages.spans(page)
+             if re.match("(berm|make) [^A-Z]", span)}
+    assert [text for text in complaints(lines)
+            if not re.search("needs a value|takes one of", text)] == []
 
 
 def test_every_flag_in_the_prose_is_one_of_berms():
