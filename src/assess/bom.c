@@ -9,14 +9,10 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "sandbox/images.h"
 #include "sandbox/pins.h"
 #include "sandbox/presets.h"
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static void set_text(json_t *object, const char *key, const char *text)
 {
@@ -125,7 +121,7 @@ static void add_url(struct bom *bom, json_t *user, const char *text)
 
 static void add_package(json_t *item, const char *command, const struct strv *args)
 {
-    struct package package = client_package(command, args);
+    struct client_package package = client_package(command, args);
     AUTO_FREE char *spec = package.spec;
     AUTO_FREE char *program = command ? text_slice(command, strcspn(command, " ")) : NULL;
     AUTO_BUF purl = {0};
