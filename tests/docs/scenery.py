@@ -4,6 +4,7 @@ import io
 import json
 import os
 import select
+import shutil
 import socket
 import subprocess
 import tarfile
@@ -61,7 +62,17 @@ def npm_registry(world, servers, name, files, **fields):
 def npm_project(world, servers):
     npm_registry(world, servers, "tiny", {"index.js": ""})
     commit(world, {".gitignore": "node_modules/\n", "package.json": json.dumps(
-        {"dependencies": {"tiny": "1"}, "scripts": {"dev": "sleep 600"}})})
+        {"dependencies": {"tiny": "1"}})})
+
+
+def quick_npm(reader):
+    """The real one takes a second to start, so only one page's examples install with it."""
+    reader.install(npm=f"""case $1 in
+        install) mkdir -p node_modules/tiny
+                 curl -fsS https://npm.test:4873/package.tgz | tar -xzC node_modules/tiny ;;
+        run) exec sleep 600 ;;
+        *) exec {shutil.which("npm")} "$@" ;;
+        esac""")
 
 
 def image_registry(world, servers, image):

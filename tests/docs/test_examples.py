@@ -39,6 +39,7 @@ def test_the_readme(reader, world, servers, source, screen):
     world.write({"photos/only.jpg": "", ".cursor/mcp.json": json.dumps(
         {"mcpServers": {"mail": {"command": "mail-server"}}})}, under=world.home)
     scenery.npm_project(world, servers)
+    scenery.quick_npm(reader)
     commit(world, {"app.py": "print('hello')\n", "Makefile": MAKEFILE,
                    "agent.sh": script("echo $BERM_ATTEMPT > attempt"),
                    "migrate": script("psql -c 'ALTER TABLE users ADD handle text'")})
@@ -110,6 +111,7 @@ def test_reviewing(reader, world):
 @follows("docs/branches.md")
 def test_branches(reader, world, servers):
     scenery.npm_project(world, servers)
+    scenery.quick_npm(reader)
     commit(world, {"Makefile": MAKEFILE, "data.csv": "1\n", "fixtures/a": "2\n", **{
         f"src/old-{count}": "old\n" * count for count in (12, 3, 95)}, "agent.sh": script("""
         add() { seq $1 > new-$2; }
@@ -143,7 +145,7 @@ def test_the_network(reader, world, servers):
     commit(world, {"agent.sh": script("""for method in GET DELETE
         do curl -sX $method https://api.example.com/v1/volumes/7; done""")})
     reader.type("berm policy check", status=1)
-    assert web.seen() == ["GET /v1/volumes/7"]
+    assert web.seen() == ["GET /v1/volumes/7"] and not world.exists("node_modules")
 
 
 @follows("docs/secrets.md")

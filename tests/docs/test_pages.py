@@ -24,7 +24,7 @@ OTHER_BLOCKS = {
     "docs/scan.md": {"yara": 1, "text": 1},
     "docs/scripts.md": {"js": 1},
 }
-AWAITED = {"scaling.md", "CONTRIBUTING.md", "SECURITY.md"}
+AWAITED = {"SECURITY.md"}
 NOT_BERMS = {"--security-opt", "--target"}
 
 
