@@ -67,6 +67,8 @@ class Lab:
         etc.mkdir()
         (etc / "resolv.conf").write_text(f"nameserver {RESOLVER}\nsearch corp.test\n")
         (etc / "hosts").write_text(f"127.0.0.1 localhost\n{SERVER} in-hosts.test\n")
+        # The lab has only one id, so a user's subordinate ones cannot be mapped in it.
+        (etc / "subuid").write_text("")
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self.holder = subprocess.Popen(

@@ -32,7 +32,8 @@ def main(channel, etc):
     run(f"""ip addr add 192.0.2.1/24 dev wire; ip addr add 2001:db8::1/64 dev wire nodad
         ip link set lo up; ip link set wire up
         mount -t overlay -o lowerdir={etc}:/etc,userxattr overlay /etc ||
-            for name in resolv.conf hosts; do mount --bind {etc}/$name /etc/$name; done""")
+            for name in resolv.conf hosts subuid; do
+                [ ! -e /etc/$name ] || mount --bind {etc}/$name /etc/$name; done""")
     channel.send(f"{laptop} {internet}".encode())
     while request := channel.recv(100):
         outside, family, kind = map(int, request.split())
