@@ -4,12 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 
 int dir_open(const char *path)
 {
-    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return doubt_note(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), path);
 }
 
 int dir_open_beneath(int dir, const char *path)
@@ -44,7 +45,7 @@ int dir_list(int dir, size_t limit, struct strv *names)
     ssize_t got;
 
     if (lseek(dir, 0, SEEK_SET) < 0)
-        return -1;
+        return doubt_note(-1, "a directory");
     while ((got = getdents64(dir, block, sizeof(block))) > 0) {
         for (ssize_t at = 0; at < got;) {
             const struct dirent64 *entry = (const void *)(block + at);
@@ -59,7 +60,7 @@ int dir_list(int dir, size_t limit, struct strv *names)
             strv_add(names, entry->d_name);
         }
     }
-    return got < 0 ? -1 : 0;
+    return doubt_note(got < 0 ? -1 : 0, "a directory");
 }
 
 bool dir_is_empty(int dir, const char *path)
@@ -88,7 +89,7 @@ static enum walk_step walk_dir(struct walk *walk, int dir, unsigned depth)
     STRV_EACH (name, &names) {
         struct walk_entry entry = {.dir = dir, .name = name, .depth = depth};
 
-        if (fstatat(dir, name, &entry.st, AT_SYMLINK_NOFOLLOW) < 0) {
+        if (file_stat(dir, name, &entry.st, AT_SYMLINK_NOFOLLOW) < 0) {
             walk->closed += errno != ENOENT;
             continue;
         }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "base/doubt.h"
 #include "base/text.h"
 
 #define CHUNK ((size_t)64 << 10)
@@ -30,7 +31,12 @@ int fd_take(int *fd)
 
 int fd_copy(int fd)
 {
-    return fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    return doubt_note(fcntl(fd, F_DUPFD_CLOEXEC, 3), "a file");
+}
+
+int fd_stat(int fd, struct stat *st)
+{
+    return doubt_note(fstat(fd, st), "a file");
 }
 
 bool fd_same_file(int a, int b)
@@ -38,8 +44,15 @@ bool fd_same_file(int a, int b)
     struct stat first;
     struct stat second;
 
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+    return fd_stat(a, &first) == 0 && fd_stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+/* Where an outer filter refuses close_range. */
+static void close_singly(unsigned first, unsigned end)
+{
+    for (unsigned most = (unsigned)sysconf(_SC_OPEN_MAX); first < LESSER(end, most); first++)
+        close((int)first);
 }
 
 void fd_close_others(const int *keep, size_t count)
@@ -50,8 +63,8 @@ void fd_close_others(const int *keep, size_t count)
         for (size_t i = 0; i < count; i++)
             if (keep[i] >= (int)first)
                 next_kept = LESSER(next_kept, (unsigned)keep[i]);
-        if (next_kept > first)
-            syscall(SYS_close_range, first, next_kept - 1, 0);
+        if (next_kept > first && syscall(SYS_close_range, first, next_kept - 1, 0) < 0)
+            close_singly(first, next_kept);
         if (next_kept == UINT_MAX)
             return;
         first = next_kept + 1;
@@ -87,7 +100,7 @@ int fd_read_all(int fd, size_t limit, struct buf *out)
         if (got == 0)
             return 0;
         if (got < 0 && errno != EINTR)
-            return -1;
+            return doubt_note(-1, "a file");
         total += (size_t)GREATER(got, 0);
         buf_set_len(out, out->len + (size_t)GREATER(got, 0));
     }
@@ -125,7 +138,8 @@ int file_open_beneath(int dir, const char *path, int flags, mode_t mode)
     const char *name = *path ? path : ".";
     int opened = (int)syscall(SYS_openat2, dir, name, &how, sizeof(how));
 
-    return opened < 0 && errno == ENOSYS ? open_stepwise(dir, name, flags, mode) : opened;
+    return opened < 0 && errno == ENOSYS ? open_stepwise(dir, name, flags, mode)
+                                         : doubt_note(opened, name);
 }
 
 /* Takes a descriptor that was opened without blocking, and keeps it only for a regular file. */
@@ -134,7 +148,7 @@ static int only_regular(int opened, uint64_t limit)
     AUTO_FD fd = opened;
     struct stat st;
 
-    if (fd < 0 || fstat(fd, &st) < 0)
+    if (fd < 0 || fd_stat(fd, &st) < 0)
         return -1;
     if (!S_ISREG(st.st_mode) || (uint64_t)st.st_size > limit) {
         errno = S_ISREG(st.st_mode) ? EFBIG : S_ISDIR(st.st_mode) ? EISDIR : EINVAL;
@@ -159,7 +173,7 @@ int file_read_beneath(int dir, const char *path, size_t limit, struct buf *out)
 
 int file_read(int dir, const char *path, size_t limit, struct buf *out)
 {
-    AUTO_FD fd = only_regular(openat(dir, path, READ_FLAGS), limit);
+    AUTO_FD fd = only_regular(doubt_note(openat(dir, path, READ_FLAGS), path), limit);
 
     return fd < 0 ? -1 : fd_read_all(fd, limit, out);
 }
@@ -201,16 +215,21 @@ int file_read_link(int dir, const char *name, struct buf *out)
     ssize_t len = readlinkat(dir, name, buf_reserve(out, PATH_MAX), PATH_MAX);
 
     if (len < 0)
-        return -1;
+        return doubt_note(-1, name);
     buf_set_len(out, out->len + (size_t)len);
     return 0;
+}
+
+int file_stat(int dir, const char *path, struct stat *st, int flags)
+{
+    return doubt_note(fstatat(dir, path, st, flags), path);
 }
 
 bool file_exists(int dir, const char *path)
 {
     struct stat st;
 
-    return fstatat(dir, path, &st, AT_SYMLINK_NOFOLLOW) == 0;
+    return file_stat(dir, path, &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 /* Copies some of a stretch that has no hole. Returns how much, and 0 where `from` ends. */

@@ -20,6 +20,10 @@ void fd_close(int *fd);
 int fd_take(int *fd);
 int fd_copy(int fd);
 
+/* fstat and fstatat, for callers that take a failure for an answer. See doubt.h. */
+int fd_stat(int fd, struct stat *st);
+int file_stat(int dir, const char *path, struct stat *st, int flags);
+
 /* Whether both are open on one file. */
 bool fd_same_file(int a, int b);
 

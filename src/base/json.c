@@ -10,6 +10,17 @@
 
 #define FILE_MAX (256 * MIB)
 
+static void *allocate(size_t size)
+{
+    return memory_resize(NULL, 1, size);
+}
+
+/* Short of memory, jansson would leave out a member, and say so only in a result that few check. */
+__attribute__((constructor)) static void end_when_out_of_memory(void)
+{
+    json_set_alloc_funcs(allocate, free);
+}
+
 void json_release(json_t **value)
 {
     json_decref(*value);

@@ -4,6 +4,8 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include "base/doubt.h"
+
 #define OPAQUE "user.overlay.opaque"
 
 int stack_make_whiteout(int dir, const char *name)
@@ -15,7 +17,8 @@ bool stack_dir_is_opaque(int dir)
 {
     char value[2];
 
-    return fgetxattr(dir, OPAQUE, value, sizeof(value)) == 1 && value[0] == 'y';
+    return doubt_note((int)fgetxattr(dir, OPAQUE, value, sizeof(value)), "a layer") == 1 &&
+           value[0] == 'y';
 }
 
 int stack_make_opaque(int dir)

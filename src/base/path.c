@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/doubt.h"
 #include "base/text.h"
 
 size_t path_push(struct buf *path, const char *name)
@@ -91,9 +92,17 @@ bool path_is_plain(const char *path)
     }
 }
 
-char *path_resolve(const char *path)
+char *path_real(const char *path)
 {
     char *real = realpath(path, NULL);
+
+    doubt_note(real ? 0 : -1, path);
+    return real;
+}
+
+char *path_resolve(const char *path)
+{
+    char *real = path_real(path);
 
     if (real)
         return real;

@@ -1,4 +1,4 @@
-/* Paths as strings. Nothing here touches the disk, except path_resolve. */
+/* Paths as strings. Nothing here touches the disk, except path_real and path_resolve. */
 #pragma once
 
 #include "base/buf.h"
@@ -25,5 +25,8 @@ char *path_absolute(const char *dir, const char *path) __attribute__((returns_no
 /* Whether `path` is relative and has no empty, "." or ".." component. */
 bool path_is_plain(const char *path);
 
-/* realpath, for an absolute path whose last components need not exist yet. */
+/* realpath, for callers that take a failure for an answer. See doubt.h. */
+char *path_real(const char *path);
+
+/* The same, for an absolute path whose last components need not exist yet. */
 char *path_resolve(const char *path) __attribute__((returns_nonnull));

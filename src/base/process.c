@@ -13,6 +13,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/doubt.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -31,7 +32,8 @@ char *process_find(const char *name, const char *search_path)
         AUTO_FREE char *path = path_join(dir, name);
         struct stat st;
 
-        if (stat(path, &st) == 0 && S_ISREG(st.st_mode) && access(path, X_OK) == 0)
+        if (file_stat(AT_FDCWD, path, &st, 0) == 0 && S_ISREG(st.st_mode) &&
+            doubt_note(access(path, X_OK), path) == 0)
             return TAKE(path);
     }
     return NULL;
@@ -59,7 +61,7 @@ int process_find_helper(const char *helper, char **path, struct error *err)
 
         /* An installed berm never looks beside itself, where other tools put programs too. */
         bool installed = i == 1 && text_ends(dirs.items[0], "/bin");
-        if ((installed || i == 0) && access(candidate, X_OK) == 0) {
+        if ((installed || i == 0) && doubt_note(access(candidate, X_OK), candidate) == 0) {
             *path = TAKE(candidate);
             return 0;
         }
@@ -91,6 +93,18 @@ const char *const *process_bare_env(void)
     return kept;
 }
 
+/* Returns an errno value, or 0. */
+static int plan_actions(const struct program *program, posix_spawn_file_actions_t *actions)
+{
+    int code = program->dir ? posix_spawn_file_actions_addchdir_np(actions, program->dir) : 0;
+
+    for (int fd = 0; fd < 3 && code == 0; fd++)
+        code = program->stdio[fd] < 0
+                   ? posix_spawn_file_actions_addopen(actions, fd, "/dev/null", O_RDWR, 0)
+                   : posix_spawn_file_actions_adddup2(actions, program->stdio[fd], fd);
+    return code;
+}
+
 int process_start(const struct program *program, pid_t *pid, struct error *err)
 {
     AUTO_FREE char *path = process_find(program->argv[0], SYSTEM_PATH);
@@ -101,23 +115,17 @@ int process_start(const struct program *program, pid_t *pid, struct error *err)
     if (!path)
         return FAIL(err, "%s is not installed in %s", program->argv[0], SYSTEM_PATH);
     posix_spawn_file_actions_init(&actions);
-    for (int fd = 0; fd < 3; fd++) {
-        if (program->stdio[fd] < 0)
-            posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-        else
-            posix_spawn_file_actions_adddup2(&actions, program->stdio[fd], fd);
-    }
-    if (program->dir)
-        posix_spawn_file_actions_addchdir_np(&actions, program->dir);
     posix_spawnattr_init(&attributes);
     sigemptyset(&signals);
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigaddset(&signals, SIGPIPE);
     posix_spawnattr_setsigdefault(&attributes, &signals);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    errno = posix_spawn(pid, path, &actions, &attributes, (char *const *)program->argv,
-                        program->env ? (char *const *)program->env : environ);
-    int result = errno ? FAIL_ERRNO(err, "cannot run %s", path) : 0;
+    errno = plan_actions(program, &actions);
+    if (errno == 0)
+        errno = posix_spawn(pid, path, &actions, &attributes, (char *const *)program->argv,
+                            program->env ? (char *const *)program->env : environ);
+    int result = doubt_note(errno ? -1 : 0, path) < 0 ? FAIL_ERRNO(err, "cannot run %s", path) : 0;
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return result;
@@ -133,8 +141,10 @@ int process_wait(pid_t pid)
     int status;
 
     while (waitpid(pid, &status, 0) < 0)
-        if (errno != EINTR)
+        if (errno != EINTR) {
+            doubt_note(-1, "the status of a child");
             return 125;
+        }
     return process_status(status);
 }
 
@@ -186,7 +196,7 @@ int process_capture(struct program program, const struct buf *input, struct buf 
     if (in < 0 || out < 0 || complaint < 0 ||
         (program.output_max && bound_output(out, program.output_max) < 0) ||
         (input && (fd_write_all(in, input->data, input->len) < 0 || lseek(in, 0, SEEK_SET) < 0)))
-        return FAIL_ERRNO(err, "cannot run %s", program.argv[0]);
+        return doubt_note(FAIL_ERRNO(err, "cannot run %s", program.argv[0]), program.argv[0]);
     memcpy(program.stdio, (int[]){in, out, complaint}, sizeof(program.stdio));
     TRY(process_start(&program, &pid, err));
     bool late = kill_if_late(pid, program.seconds);
@@ -195,7 +205,8 @@ int process_capture(struct program program, const struct buf *input, struct buf 
         return FAIL(err, "%s did not end within %d seconds", program.argv[0], program.seconds);
     if ((program.output_max && cut_output(out, program.output_max) < 0) ||
         (output && (lseek(out, 0, SEEK_SET) < 0 || fd_read_all(out, OUTPUT_MAX, output) < 0)))
-        return FAIL_ERRNO(err, "cannot read the output of %s", program.argv[0]);
+        return doubt_note(FAIL_ERRNO(err, "cannot read the output of %s", program.argv[0]),
+                          program.argv[0]);
     if (status != 0)
         process_complaint(program.argv[0], complaint, err);
     return status;

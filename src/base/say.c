@@ -2,9 +2,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/doubt.h"
 #include "base/text.h"
 
 PRINTF(3, 0) static void write_line(FILE *out, const char *prefix, const char *format, va_list args)
@@ -49,7 +51,11 @@ void say_error(const struct error *err)
 
 void say_error_with(const struct error *err, const struct strv *details)
 {
+    struct error cause;
+
     say("%s", err->text);
+    if (doubt_check(&cause) < 0 && !strstr(err->text, strerror(cause.code)))
+        say_more("the cause may be this: %s", cause.text);
     STRV_EACH (line, details)
         say_more("  %s", line);
     for (size_t i = 0; i < ERROR_HINTS && err->hints[i][0]; i++)

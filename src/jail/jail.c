@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/process.h"
 #include "jail/diagnose.h"
 #include "jail/landlock.h"
@@ -107,7 +108,8 @@ static int enter_jail(struct entry *entry, struct error *err)
     TRY(tenant_become(plan, err));
     TRY(privileges_limit_resources(plan, err));
     TRY(privileges_drop(plan, err));
-    return landlock_restrict(plan, entry->init, err);
+    TRY(landlock_restrict(plan, entry->init, err));
+    return doubt_check(err);
 }
 
 static int report_ready(const struct entry *entry, int listener, struct error *err)

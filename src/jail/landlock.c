@@ -3,6 +3,7 @@
 #include <linux/landlock.h>
 #include <sys/syscall.h>
 
+#include "base/doubt.h"
 #include "base/file.h"
 
 /* Spelled out here, since a distribution's headers are older than the kernels that berm runs on. */
@@ -27,7 +28,7 @@ int landlock_version(void)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
-    return version < 0 ? 0 : (int)version;
+    return doubt_note((int)version, "Landlock") < 0 ? 0 : (int)version;
 }
 
 bool landlock_guards_files(const struct jail_plan *plan)

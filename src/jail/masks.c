@@ -79,7 +79,7 @@ static int place(const struct jail_mask *mask, const char *path, int source, int
         return 0;
     if (mask->kind == MASK_ADOPT)
         return adopt(source, layer, path, parent);
-    fstatat(source, path, &st, 0);
+    file_stat(source, path, &st, 0);
     return file_create(parent, name, mask->content.data, mask->content.len,
                        mask->executable ? 0755 : st.st_mode & 0777);
 }

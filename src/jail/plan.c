@@ -60,7 +60,7 @@ static void add_system_dir(struct jail_plan *plan, const char *path)
             jail_plan_mount(plan, MOUNT_READ, path, NULL)->optional = true;
         return;
     }
-    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO_FREE char *real = path_real(path);
     if (real && jail_plan_shows(plan, real))
         jail_plan_mount(plan, MOUNT_LINK, path, buf_text(&target));
     else if (real)

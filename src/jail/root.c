@@ -44,7 +44,7 @@ static bool is_dir(int fd)
 {
     struct stat st;
 
-    return fstat(fd, &st) == 0 && S_ISDIR(st.st_mode);
+    return fd_stat(fd, &st) == 0 && S_ISDIR(st.st_mode);
 }
 
 static int open_point(const struct builder *builder, const char *target)
@@ -139,7 +139,7 @@ static int new_overlay(struct builder *builder, const struct jail_mount *mount, 
     struct stat st = {.st_mode = 0755};
     AUTO_LOWERS lowers = {0};
 
-    fstat(source, &st);
+    fd_stat(source, &st);
     AUTO_FD masks = new_scratch(builder, st.st_mode & 01777);
     AUTO_FD upper = mount->upper ? open_source(builder, mount->upper) : -1;
     AUTO_FD work = mount->upper ? open_source(builder, mount->work) : -1;

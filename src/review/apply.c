@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "review/databases.h"
@@ -183,6 +184,7 @@ int apply_plan(struct review *review, const struct apply_options *options, struc
     if (options->commits)
         TRY(apply_plan_fast_forward(review, options, plan, err));
     TRY(plan_files(review, plan, err));
+    TRY(doubt_check(err));
     if (plan->files.conflicts.count == 0)
         return 0;
     error_set(err, 0, "%zu conflict%s with the host, so nothing was applied",
@@ -290,7 +292,7 @@ static int open_journal(struct review *review, const struct apply_options *optio
         if (result == 0 && (options->commits || options->branch))
             result = incoming_deliver(incoming, err);
     if (result == 0 && journal_prepare(journal, &plan->files, review->branch.host, err) == 0 &&
-        databases_hand_over(review, journal, err) == 0) {
+        databases_hand_over(review, journal, err) == 0 && doubt_check(err) == 0) {
         merger_open(merger, sandbox->state, journal);
         if (merger_prepare(merger, false, err) == 0)
             return 0;

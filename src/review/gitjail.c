@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -31,7 +32,7 @@ void git_jail_plan(struct git_jail *git, const struct repo *repo, const char *gi
     jail_plan_mount(&git->plan, MOUNT_READ, HOST_OBJECTS, objects);
     buf_add_text(&search, "GIT_ALTERNATE_OBJECT_DIRECTORIES=" HOST_OBJECTS);
     repo_alternates(repo, &alternates);
-    if (more_objects && access(more_objects, F_OK) == 0)
+    if (more_objects && file_exists(AT_FDCWD, more_objects))
         strv_add(&alternates, more_objects);
     for (size_t i = 0; i < alternates.count; i++) {
         AUTO_FREE char *target = text_format(HOST_OBJECTS "-%zu", i);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/glob.h"
 #include "base/path.h"
 #include "base/say.h"
@@ -59,7 +60,7 @@ int review_scan(struct review *review, struct error *err)
     changes_find_renames(&review->branch, &review->changes);
     difference_free(&review->home);
     TRY(homes_find_changes(review->sandbox, &review->home, err));
-    return 0;
+    return doubt_check(err);
 }
 
 int review_load_policy(const struct sandbox *sandbox, struct project *project, struct error *err)
@@ -177,6 +178,7 @@ int review_store_standing(struct review *review, bool applied, bool durable, str
                                          sandbox_keeps_more(sandbox))
                                 ? STANDING_IGNORED
                                 : STANDING_APPLIED;
+    TRY(doubt_check(err));
     return sandbox_save(sandbox, durable, err);
 }
 

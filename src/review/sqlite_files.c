@@ -285,7 +285,7 @@ bool sqlite_files_took_hosts_log(const struct review *review, const char *path)
     for (size_t i = layers->count; i-- > 0;) {
         AUTO_FD parent = dir_open_parent(layers->items[i].dir, wal);
 
-        if (parent < 0 || fstatat(parent, path_name(wal), &st, AT_SYMLINK_NOFOLLOW) < 0)
+        if (parent < 0 || file_stat(parent, path_name(wal), &st, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         return stack_is_whiteout(&st) || (read_wal_header(parent, path_name(wal), own) &&
                                           read_wal_header(review->branch.host, wal, hosts) &&

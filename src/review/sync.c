@@ -170,7 +170,7 @@ static int find_credentials(const struct review *review, struct strv *found, str
     TRY(list_configs(review, &paths, err));
     /* The list grows by the files that these include. */
     for (size_t i = 0; i < LESSER(paths.count, 10000); i++) {
-        AUTO_FREE char *real = realpath(paths.items[i], NULL);
+        AUTO_FREE char *real = path_real(paths.items[i]);
         const char *inside = real ? path_below(real, sandbox->workspace) : NULL;
         AUTO_BUF text = {0};
         AUTO_BUF clean = {0};

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/say.h"
 #include "base/text.h"
@@ -49,6 +50,7 @@ static int go_back(const struct state *state, const struct journal *journal,
     TRY(journal_revert(journal, back, workspace, err));
     int pending = undo_reinstate(state, journal, err);
     TRY(pending);
+    TRY(doubt_check(err));
     /* In this order, a crash leaves either a journal to go through again, or none. */
     if ((unlinkat(journal->dir, JOURNAL_FILE, 0) < 0 && errno != ENOENT) || fsync(journal->dir) < 0)
         return FAIL_ERRNO(err, "cannot close the journal");
@@ -66,6 +68,7 @@ int undo_roll_back(const struct state *state, const struct journal *journal, str
 
     if (workspace < 0 && errno != ENOENT)
         return FAIL_ERRNO(err, "cannot open %s", journal->workspace);
+    doubt_forget();
     merger_open(&merger, state, journal);
     TRY(merger_prepare(&merger, true, err));
     TRY(merger_commit(&merger, err));
@@ -94,7 +97,7 @@ static int recover_in_turn(const struct state *state, int turn, struct error *er
     /* Databases are the last to be applied and the first to be taken back. */
     if (loaded == 0)
         merger_open(&merger, state, &journal);
-    int merged = loaded < 0 ? -1 : merger_has_merged(&merger, err);
+    int merged = loaded < 0 || doubt_check(err) < 0 ? -1 : merger_has_merged(&merger, err);
     if (merged > 0) {
         say("an apply or undo of %s was interrupted; all of that apply is in place",
             journal.sandbox);
@@ -134,7 +137,7 @@ int undo_take_turn(const struct state *state, bool holding_a_sandbox, struct err
 int undo_recover(const struct state *state, struct error *err)
 {
     if (!file_exists(state->dir, STATE_UNFINISHED))
-        return 0;
+        return doubt_check(err);
     AUTO_FD turn = undo_take_turn(state, false, err);
     return turn < 0 ? -1 : 0;
 }
@@ -152,6 +155,7 @@ static int find_last(const struct state *state, const char *workspace, const cha
         if (journal_load(applies, names.items[i], journal, err) == 0 &&
             (name ? text_equal(journal->sandbox, name) : text_equal(journal->workspace, workspace)))
             return 0;
+    TRY(doubt_check(err));
     return FAIL(err, "there is no apply %s %s to undo", name ? "of" : "in",
                 name ? name : workspace);
 }
@@ -184,6 +188,7 @@ int undo_last(const struct state *state, const char *workspace, const char *name
     undoing->databases = merger.jobs;
     if (merger_prepare(&merger, true, err) < 0)
         return WRAP(err, "%s cannot be undone, so nothing was changed", journal.sandbox);
+    TRY(doubt_check(err));
     TRY(undo_mark_unfinished(state, turn, &journal, err));
     if (merger_commit(&merger, err) < 0)
         return HINT(err, "the next berm command will say whether it was undone");

@@ -1,6 +1,7 @@
 #include "sandbox/cache.h"
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -68,7 +69,7 @@ void cache_put(const struct state *state, const char *subject, const char *topic
     AUTO_BUF now = {0};
     struct error ignored;
 
-    if (fingerprint(subject, topic, question, files, &now) > asked - SETTLED)
+    if (fingerprint(subject, topic, question, files, &now) > asked - SETTLED || doubt_exists())
         return;
     AUTO_JSON *object =
         json_pack("{sisososo}", "version", CACHE_VERSION, "files", json_store_list(files),

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -72,7 +73,7 @@ int snapshot_begin_own_layer(int model, int own, struct error *err)
 {
     struct stat st = {.st_mode = 0755};
 
-    fstatat(model, LAYER_WORKSPACE, &st, AT_SYMLINK_NOFOLLOW);
+    file_stat(model, LAYER_WORKSPACE, &st, AT_SYMLINK_NOFOLLOW);
     if (mkdirat(own, LAYER_WORKSPACE, 0700) < 0 ||
         fchmodat(own, LAYER_WORKSPACE, (st.st_mode & 0777) | 0700, 0) < 0)
         return FAIL_ERRNO(err, "cannot make a layer");
@@ -147,6 +148,7 @@ static int copy(const struct sandbox *sandbox, const struct layers *layers, int 
     TRY(keep_record(sandbox, dir, err));
     if (delta.now)
         TRY(table_draft_write(&now, dir, COPY_TABLE, false, err));
+    TRY(doubt_check(err));
     TRY(layers_flush(layers, *layer, err));
     if (delta.now)
         TRY(layers_set_reference(own, SANDBOX_COPIED, *layer, earlier, err));
@@ -160,6 +162,7 @@ static int shorten_below(const struct layers *layers, int own, char **parent, st
     *parent = layers_read_reference(own, LAYER_PARENT);
     int shortened = layers_shorten(layers, parent, SNAPSHOTS_CHAIN_MAX, err);
 
+    TRY(doubt_check(err));
     return shortened <= 0 ? shortened : layers_set_reference(own, LAYER_PARENT, *parent, true, err);
 }
 
@@ -175,6 +178,7 @@ static int push(const struct sandbox *sandbox, const struct layers *layers, int 
     TRY(keep_record(sandbox, own, err));
     TRY(offshoots_capture(sandbox, next, err));
     TRY(memory_share(own, next, err));
+    TRY(doubt_check(err));
     if (upkeep_flush_tree(own) < 0 || upkeep_flush_tree(next) < 0 ||
         renameat2(sandbox->dir, SANDBOX_LAYER, layers->dir, *layer, RENAME_EXCHANGE) < 0)
         return FAIL_ERRNO(err, "cannot push a layer");

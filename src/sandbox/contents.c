@@ -74,7 +74,7 @@ bool sandbox_has_snapshots(const struct sandbox *sandbox)
     AUTO_FREE char *path = path_join(sandbox->path, SANDBOX_SNAPSHOTS);
     AUTO_FD dir = dir_open(path);
 
-    return dir >= 0 && !dir_is_empty(dir, "");
+    return dir < 0 ? errno != ENOENT : !dir_is_empty(dir, "");
 }
 
 bool sandbox_is_kept(const struct sandbox *sandbox)

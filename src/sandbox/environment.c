@@ -123,7 +123,7 @@ char *environment_safe_path(const struct state *state, const char *workspace)
     state_written(state, &writable);
     strv_split(&dirs, getenv("PATH") ? getenv("PATH") : "", ":");
     STRV_EACH (dir, &dirs) {
-        AUTO_FREE char *real = dir[0] == '/' ? realpath(dir, NULL) : NULL;
+        AUTO_FREE char *real = dir[0] == '/' ? path_real(dir) : NULL;
 
         if (real && !path_below_any(real, &writable))
             strv_add(&safe, real);

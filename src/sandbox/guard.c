@@ -70,7 +70,7 @@ static int guard_obeyed(struct layout *layout, const struct strv *hidden, struct
         strv_split(&obeyed, SYSTEM_PATH, ":");
     }
     STRV_EACH (path, &obeyed) {
-        AUTO_FREE char *real = realpath(path, NULL);
+        AUTO_FREE char *real = path_real(path);
         const char *inside = real ? path_below(real, sandbox->workspace) : NULL;
         AUTO_FREE char *pattern = inside && *inside ? glob_quote(inside) : NULL;
 

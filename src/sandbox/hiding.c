@@ -50,7 +50,7 @@ static bool is_users(const struct layout *layout, const char *path)
 
 void layout_hide_target(struct layout *layout, const char *path)
 {
-    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO_FREE char *real = path_real(path);
 
     if (real && !text_equal(real, path) && is_users(layout, real) &&
         !path_below(layout->sandbox->workspace, real))
@@ -84,7 +84,7 @@ static void hide_home_credentials(struct layout *layout)
     for (size_t i = 0; i < COUNT(home_credentials); i++) {
         AUTO_FREE char *path = path_join(layout->home, home_credentials[i]);
         /* A dotfile manager makes these links, to files that may be in the workspace. */
-        AUTO_FREE char *real = file_exists(AT_FDCWD, path) ? realpath(path, NULL) : NULL;
+        AUTO_FREE char *real = file_exists(AT_FDCWD, path) ? path_real(path) : NULL;
 
         if (real && is_users(layout, real))
             hide_all_but_granted(layout, real);

@@ -25,7 +25,7 @@ static void show_dirs(struct jail_plan *plan, const char *parent, const char *co
 static void show_node(struct layout *layout)
 {
     AUTO_FREE char *found = process_find("node", "/usr/bin:/usr/local/bin");
-    AUTO_FREE char *real = found ? realpath(found, NULL) : NULL;
+    AUTO_FREE char *real = found ? path_real(found) : NULL;
     struct stat st;
 
     if (real && !jail_plan_shows(&layout->plan, real) && stat(real, &st) == 0 &&

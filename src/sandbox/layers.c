@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/glob.h"
 #include "base/path.h"
 #include "base/process.h"
@@ -243,6 +244,7 @@ int layers_collect(const struct state *state, bool wait, bool dry_run, struct la
     strv_sort(&all);
     AUTO_FREE bool *used = memory_zeroed(all.count, sizeof(bool));
     TRY(mark(&layers, &all, used, err));
+    TRY(doubt_check(err));
     /* An image's layers are found again by their names, so none may stay half removed under its
      * own.
      */

@@ -67,7 +67,8 @@ bool lineage_descends(const char *branch, const char *from)
     struct stat st;
 
     read_lineage(branch, &lines);
-    return (stat(unchanged, &st) == 0 && st.st_size == 0) || strv_has(&lines, path_name(layer));
+    return (file_stat(AT_FDCWD, unchanged, &st, 0) == 0 && st.st_size == 0) ||
+           strv_has(&lines, path_name(layer));
 }
 
 char *lineage_find_twin(const struct sandbox *sandbox, const char *name)

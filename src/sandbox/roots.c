@@ -119,7 +119,7 @@ void uplink_restock(const struct uplink *uplink, const struct state *state)
 /* For the programs that no variable can point elsewhere. */
 static void cover(struct layout *layout, const char *path, const char *name, struct strv *covered)
 {
-    AUTO_FREE char *real = path && access(path, R_OK) == 0 ? realpath(path, NULL) : NULL;
+    AUTO_FREE char *real = path && access(path, R_OK) == 0 ? path_real(path) : NULL;
 
     if (!real || strv_has(covered, real) || !jail_plan_shows(&layout->plan, real) ||
         path_below_any(real, &layout->writable))
@@ -145,7 +145,7 @@ void uplink_show_authority(struct layout *layout)
 {
     static const char *const browsers[] = {"chromium", "opt/chrome", "opt/chrome_for_testing"};
     AUTO_FREE char *java = process_find("java", getenv("PATH") ? getenv("PATH") : SYSTEM_PATH);
-    AUTO_FREE char *real_java = java ? realpath(java, NULL) : NULL;
+    AUTO_FREE char *real_java = java ? path_real(java) : NULL;
     AUTO_FREE char *beside =
         real_java ? path_absolute(real_java, "../../lib/security/cacerts") : NULL;
     AUTO_FREE char *named =

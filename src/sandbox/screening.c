@@ -140,7 +140,7 @@ static int add_scripts(const struct project *project, const char *dir, const str
     STRV_EACH (word, words) {
         AUTO_FREE char *path = path_absolute(dir, word);
         struct stat st;
-        bool is_file = stat(path, &st) == 0 && S_ISREG(st.st_mode);
+        bool is_file = file_stat(AT_FDCWD, path, &st, 0) == 0 && S_ISREG(st.st_mode);
         bool runs =
             is_file && (interpreted || (strchr(word, '/') && (starts || st.st_mode & 0111)));
 

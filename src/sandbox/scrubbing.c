@@ -25,7 +25,7 @@ static int scrub_configs(struct layout *layout, struct error *err)
     for (size_t i = 0; i < LESSER(paths.count, 10000); i++) {
         /* For a link it is the target that is masked, so nothing that is kept out gets copied in.
          */
-        AUTO_FREE char *real = realpath(paths.items[i], NULL);
+        AUTO_FREE char *real = path_real(paths.items[i]);
         const char *inside = real ? path_below(real, sandbox->workspace) : NULL;
         AUTO_BUF text = {0};
         AUTO_BUF clean = {0};

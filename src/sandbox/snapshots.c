@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "workspace/table.h"
@@ -98,6 +99,7 @@ static int take(struct sandbox *sandbox, int dir, const char *label, struct erro
 
     TRY(layers_open(sandbox->state, &layers, err));
     TRY(snapshot_capture(sandbox, &layers, &layer, err));
+    TRY(doubt_check(err));
     return layers_set_reference(dir, label, layer, true, err);
 }
 

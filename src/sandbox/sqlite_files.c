@@ -86,7 +86,7 @@ static int make_parent(const struct brancher *brancher, const char *path)
     AUTO_FD on_host = dir_open_beneath(brancher->layout->workspace, path);
     TRY(parent);
     TRY(stack_enter(&brancher->layers, path, &below));
-    fstat(below.count > 0 ? below.items[0].dir : on_host, &st);
+    fd_stat(below.count > 0 ? below.items[0].dir : on_host, &st);
     TRY(mkdirat(parent, path_name(path), 0700));
     TRY(fchmodat(parent, path_name(path), (st.st_mode & 01777) | 0700, 0));
     return dir_open_beneath(parent, path_name(path));

@@ -35,7 +35,7 @@ static int make_upper(const struct sandbox *sandbox, const char *upper, const ch
     TRY(parent);
     if (mkdirat(parent, path_name(upper), 0700) < 0)
         return errno == EEXIST ? 0 : -1;
-    if (!model || stat(model, &st) < 0)
+    if (!model || file_stat(AT_FDCWD, model, &st, 0) < 0)
         return 0;
     return fchmodat(parent, path_name(upper), (st.st_mode & 0777) | 0700, 0);
 }

@@ -78,7 +78,7 @@ static int check(const struct state *state, struct error *err)
     AUTO_BUF version = {0};
     struct stat st;
 
-    if (fstat(state->dir, &st) < 0 || st.st_uid != geteuid()) {
+    if (fd_stat(state->dir, &st) < 0 || st.st_uid != geteuid()) {
         error_set(err, 0, "the state directory %s belongs to another user", state->path);
         return HINT(err, "point BERM_HOME at a directory of your own");
     }

@@ -222,7 +222,7 @@ static void check_python_environment(struct layout *layout)
 {
     const char *active = getenv("VIRTUAL_ENV");
     AUTO_FREE char *python = active ? path_join(active, "bin/python") : NULL;
-    AUTO_FREE char *real = python ? realpath(python, NULL) : NULL;
+    AUTO_FREE char *real = python ? path_real(python) : NULL;
 
     if (!real || jail_plan_shows(&layout->plan, real) ||
         path_below(real, layout->sandbox->workspace))
@@ -241,7 +241,7 @@ void layout_add_toolchains(struct layout *layout)
 
     strv_split(&dirs, getenv("PATH") ? getenv("PATH") : "", ":");
     STRV_EACH (dir, &dirs) {
-        AUTO_FREE char *real = dir[0] == '/' ? realpath(dir, NULL) : NULL;
+        AUTO_FREE char *real = dir[0] == '/' ? path_real(dir) : NULL;
 
         if (real && !jail_plan_shows(&layout->plan, real))
             strv_add_owned(&outside, path_absolute("/", dir));

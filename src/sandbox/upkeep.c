@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -121,7 +122,7 @@ static bool is_older(int dir, const char *name, int64_t age)
 {
     struct stat st;
 
-    return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
+    return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
            clock_wall() - clock_from_timespec(st.st_mtim) >= age;
 }
 
@@ -210,7 +211,7 @@ int upkeep_collect(const struct state *state, struct collection *collection, str
         strv_add(&collection->sandboxes, sandbox.name);
     }
     /* The journal of an apply that has not finished is needed, however old it is. */
-    if (!file_exists(state->dir, STATE_UNFINISHED))
+    if (!file_exists(state->dir, STATE_UNFINISHED) && !doubt_exists())
         collection->backups = remove_backups(state, collection->dry_run);
     remove_older(state, STATE_SURVEYS, "", collection->everything ? INT64_MIN : BACKUP_KEPT,
                  collection->dry_run);

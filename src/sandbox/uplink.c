@@ -282,7 +282,7 @@ static void filter_hosts_file(const struct egress *egress, const char *machine, 
 /* In the workspace it becomes a pattern, so that later runs and `apply --check` keep it out too. */
 void uplink_hide_source(const char *path, struct layout *layout)
 {
-    AUTO_FREE char *file = realpath(path, NULL);
+    AUTO_FREE char *file = path_real(path);
     const char *inside = file ? path_below(file, layout->sandbox->workspace) : NULL;
     AUTO_FREE char *pattern = inside ? glob_quote(inside) : NULL;
 
@@ -325,7 +325,7 @@ void uplink_lay_out(const struct uplink *uplink, struct layout *layout)
     STRV_EACH (path, &uplink->registries.credential_files)
         uplink_hide_source(path, layout);
     STRV_EACH (path, &uplink->obeyed) {
-        AUTO_FREE char *real = realpath(path, NULL);
+        AUTO_FREE char *real = path_real(path);
 
         if (real && path_below(real, layout->sandbox->workspace))
             strv_add(&layout->obeyed, real);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -29,7 +30,7 @@ struct base_dir base_enter(const struct base *base, const struct base_dir *paren
         dir.changed = parent->changed;
         dir.moved = parent->moved;
     }
-    if (host >= 0 && fstat(host, &st) == 0) {
+    if (host >= 0 && fd_stat(host, &st) == 0) {
         int64_t changed = clock_from_timespec(st.st_ctim);
 
         dir.changed = changed >= base->capture.since;
@@ -167,6 +168,7 @@ int base_pin(struct base *base, const struct table_draft *changes, bool durable,
 
     if (data < 0 || (durable && fsync(data) < 0))
         return FAIL_ERRNO(err, "cannot save the base");
+    TRY(doubt_check(err));
     table_draft_add_all(&all, &base->pins);
     FOR_EACH (row, changes)
         table_draft_add(&all, row->path, &row->entry);

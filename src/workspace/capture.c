@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -125,6 +126,7 @@ static int record(struct recorder *recorder, struct error *err)
     recorder->data = table_open_data(capture->dir, BASE_MANIFEST);
     if (recorder->data < 0 || record_dir(recorder, top, false, 0) < 0)
         return FAIL_ERRNO(err, "cannot record the workspace");
+    TRY(doubt_check(err));
     return table_draft_write(&recorder->draft, capture->dir, BASE_MANIFEST, false, err);
 }
 
@@ -269,7 +271,8 @@ static void presume_missing(struct recorder *recorder)
         AUTO_FREE char *holder = text_copy(path);
         struct stat st;
 
-        while (fstatat(capture->workspace, holder, &st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0 &&
+        while (file_stat(capture->workspace, holder, &st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) <
+                   0 &&
                *holder) {
             AUTO_FREE char *parent = path_parent(holder);
 

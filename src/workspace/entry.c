@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/file.h"
 #include "base/units.h"
 
 struct entry entry_from_stat(const struct stat *st)
@@ -27,7 +28,7 @@ int entry_read(int dir, const char *name, struct entry *entry)
     *entry = (struct entry){.type = ENTRY_ABSENT};
     if (dir < 0)
         return 0;
-    if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+    if (file_stat(dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
     *entry = entry_from_stat(&st);
     return 0;

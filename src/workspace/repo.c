@@ -25,7 +25,7 @@ static char *resolve_from(const char *dir, const char *path)
 {
     AUTO_FREE char *joined = path[0] == '/' ? text_copy(path) : path_join(dir, path);
 
-    return realpath(joined, NULL);
+    return path_real(joined);
 }
 
 /* Where the file `name` in `dir` points. */
@@ -48,9 +48,9 @@ char *repo_find_top(const char *dir)
     struct stat start;
     struct stat st;
 
-    if (stat(dir, &start) < 0)
+    if (file_stat(AT_FDCWD, dir, &start, 0) < 0)
         return NULL;
-    for (AUTO_FREE char *top = text_copy(dir); stat(top, &st) == 0;) {
+    for (AUTO_FREE char *top = text_copy(dir); file_stat(AT_FDCWD, top, &st, 0) == 0;) {
         AUTO_FREE char *pointer = read_line(top, ".git", "gitdir:");
         AUTO_FREE char *parent = path_parent(top);
 
@@ -139,7 +139,7 @@ bool repo_ref_is_older(const struct repo *repo, const char *ref, int64_t time)
 
     if (file < 0 && errno == ENOENT)
         file = file_open_beneath(dir, "packed-refs", O_PATH, 0);
-    return file >= 0 && fstat(file, &st) == 0 && clock_from_timespec(st.st_ctim) < time;
+    return file >= 0 && fd_stat(file, &st) == 0 && clock_from_timespec(st.st_ctim) < time;
 }
 
 bool repo_is_ancestor(const struct repo *repo, const char *ancestor, const char *commit)

@@ -4,6 +4,7 @@
 #include <sys/xattr.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -47,7 +48,8 @@ static bool was_copied_up(const struct level *level, const struct change *change
         !level->base.changed)
         return false;
     AUTO_FD file = file_open_regular(change->layer, change->path);
-    return file >= 0 && fgetxattr(file, "user.overlay.origin", NULL, 0) >= 0;
+    return file >= 0 &&
+           doubt_note((int)fgetxattr(file, "user.overlay.origin", NULL, 0), "a layer") >= 0;
 }
 
 static enum git_place git_place_of(const struct level *level, const char *name)

@@ -68,7 +68,7 @@ const struct stack_dir *stack_find(const struct stack *stack, const char *name, 
 {
     errno = ENOENT;
     FOR_EACH (item, stack) {
-        if (fstatat(item->dir, name, st, AT_SYMLINK_NOFOLLOW) == 0)
+        if (file_stat(item->dir, name, st, AT_SYMLINK_NOFOLLOW) == 0)
             return item;
         if (errno != ENOENT)
             break;
@@ -134,7 +134,7 @@ bool stack_is_same(const struct stack *a, const struct stack *b)
     if (a->count != b->count)
         return false;
     for (size_t i = 0; i < a->count; i++)
-        if (fstat(a->items[i].dir, &first) < 0 || fstat(b->items[i].dir, &second) < 0 ||
+        if (fd_stat(a->items[i].dir, &first) < 0 || fd_stat(b->items[i].dir, &second) < 0 ||
             first.st_dev != second.st_dev || first.st_ino != second.st_ino)
             return false;
     return true;

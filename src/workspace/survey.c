@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -110,7 +111,7 @@ static int take(int workspace, int cache, const char *key, struct survey *survey
     TRY(list_env_files(workspace, survey));
     tally.device = st.st_dev;
     dir_walk(workspace, note_entry, &tally);
-    if (!survey->large || survey->mostly_foreign) {
+    if (!survey->large || survey->mostly_foreign || doubt_exists()) {
         unlinkat(cache, key, 0);
         return 0;
     }

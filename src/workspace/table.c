@@ -33,7 +33,7 @@ int table_open(int dir, const char *name, struct table *table, struct error *err
     table_close(table);
     if (fd < 0 && errno == ENOENT)
         return 0;
-    if (fd < 0 || fstat(fd, &st) < 0)
+    if (fd < 0 || fd_stat(fd, &st) < 0)
         return FAIL_ERRNO(err, "cannot open the table %s", name);
     size_t size = (size_t)st.st_size;
     if (size <= sizeof(struct header))

@@ -177,7 +177,7 @@ static int sync_dirs(const struct transition *transition, int root, struct error
         AUTO_FD dir = dir_open_beneath(root, path);
         struct stat st;
 
-        if (dir < 0 || fstat(dir, &st) < 0 || st.st_dev == synced)
+        if (dir < 0 || fd_stat(dir, &st) < 0 || st.st_dev == synced)
             continue;
         if (transition->count > SYNC_SINGLY_MAX)
             synced = st.st_dev;
