@@ -138,7 +138,8 @@ static int hide_as_path(struct layout *layout, const char *pattern, struct error
 
     if (path_below(workspace, path))
         return FAIL(err, "cannot hide %s: the workspace is in it", pattern);
-    if (path_below(path, "/proc") || path_below(path, "/sys") || path_below(path, "/dev"))
+    if (path_below(path, "/proc") || path_below(path, "/sys") ||
+        (path_below(path, "/dev") && !text_starts(path, "/dev/shm/")))
         return FAIL(err, "cannot hide %s: the sandbox has its own", pattern);
     if (file_exists(AT_FDCWD, path)) {
         layout_hide(layout, path);

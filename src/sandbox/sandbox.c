@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -329,10 +330,11 @@ void sandbox_unlock(struct sandbox *sandbox, enum sandbox_lock lock)
 static bool is_locked(const struct sandbox *sandbox, enum sandbox_lock lock)
 {
     AUTO_FREE char *path = path_join(sandbox->path, "lock");
-    AUTO_FD file = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_FD file = doubt_note(open(path, O_RDONLY | O_CLOEXEC), path);
     struct flock range = lock_range(lock, F_RDLCK);
 
-    return file >= 0 && fcntl(file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+    return file >= 0 && doubt_note(fcntl(file, F_OFD_GETLK, &range), path) == 0 &&
+           range.l_type != F_UNLCK;
 }
 
 bool sandbox_is_running(const struct sandbox *sandbox)

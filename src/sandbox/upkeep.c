@@ -6,6 +6,7 @@
 
 #include "base/dir.h"
 #include "base/doubt.h"
+#include "base/path.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -186,11 +187,24 @@ static void empty_trash(const struct state *state, bool dry_run)
     }
 }
 
+/* Its launch was killed before it had a record, and so before any command ran. */
+static bool is_stillborn(const struct sandbox *sandbox)
+{
+    AUTO_FREE char *record = text_format("%s/" SANDBOX_FILE, sandbox->path);
+    AUTO_FREE char *layer = text_format("%s/" SANDBOX_WORKSPACE_LAYER, sandbox->path);
+
+    return !file_exists(AT_FDCWD, record) && !sandbox_is_running(sandbox) &&
+           !sandbox_has_snapshots(sandbox) &&
+           dir_is_empty(sandbox->state->dir, path_below(layer, sandbox->state->path)) &&
+           !doubt_exists();
+}
+
 static bool is_due(const struct sandbox *sandbox, const struct collection *collection)
 {
     /* A damaged one may hold work, or be of a later format, so only `discard` removes it. */
+    if (sandbox->standing == STANDING_DAMAGED)
+        return is_stillborn(sandbox);
     return !sandbox_is_pending(sandbox) && !sandbox_is_kept(sandbox) &&
-           sandbox->standing != STANDING_DAMAGED &&
            (collection->everything || clock_wall() - sandbox->saved >= SANDBOX_KEPT);
 }
 
@@ -203,8 +217,10 @@ int upkeep_collect(const struct state *state, struct collection *collection, str
         AUTO_SANDBOX sandbox = SANDBOX_INIT;
 
         if (!is_due(listed, collection) || sandbox_open(state, listed->name, &sandbox, err) < 0 ||
-            sandbox_lock(&sandbox, LOCK_REVIEW, false) < 0 || sandbox_reload(&sandbox, err) < 0 ||
-            !is_due(&sandbox, collection))
+            sandbox_lock(&sandbox, LOCK_REVIEW, false) < 0)
+            continue;
+        sandbox_reload(&sandbox, err);
+        if (!is_due(&sandbox, collection))
             continue;
         if (!collection->dry_run)
             TRY(sandbox_retire(&sandbox, err));
