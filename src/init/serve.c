@@ -128,6 +128,9 @@ static int reap(struct init *init, int options, struct error *err)
             TRY(end_command(init, command, status, err));
         }
     }
+    /* No second signal would come for a child that was missed. */
+    if (pid < 0 && errno != ECHILD && errno != EINTR)
+        return FAIL_ERRNO(err, "init cannot wait");
     if (pid < 0 && errno == ECHILD && init->last_apart && options)
         return message_send_number(CHANNEL, MSG_VACANT, init->last_apart, 0, err);
     return 0;

@@ -149,8 +149,11 @@ int sandbox_reload(struct sandbox *sandbox, struct error *err)
     sandbox->standing = STANDING_DAMAGED;
     if (fstatat(sandbox->dir, SANDBOX_FILE, &st, 0) == 0 || fstat(sandbox->dir, &st) == 0)
         sandbox->saved = clock_from_timespec(st.st_mtim);
-    if (json_read_file(sandbox->dir, SANDBOX_FILE, FORMAT_VERSION, &object, err) < 0)
+    if (json_read_file(sandbox->dir, SANDBOX_FILE, FORMAT_VERSION, &object, err) < 0) {
+        if (err->code == ENOENT)
+            error_hint(err, "if its launch was cut short: berm discard %s", sandbox->name);
         return WRAP(err, "sandbox %s", sandbox->name);
+    }
     read_fields(sandbox, object);
     sandbox->uid = mapped_id(object, "uid_map");
     sandbox->gid = mapped_id(object, "gid_map");
