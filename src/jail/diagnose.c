@@ -31,6 +31,23 @@ static const struct {
       "inside berm, start the outer sandbox with --nesting"}},
 };
 
+/* The label of a confined process reads "NAME (enforce)". */
+static bool blame_profile(int proc, struct error *err)
+{
+    AUTO_BUF label = {0};
+
+    file_read(proc, "self/attr/apparmor/current", 4096, &label);
+    const char *end = strstr(buf_text(&label), " (enforce)");
+    if (!end)
+        return false;
+    error_hint(err, "berm runs under the AppArmor profile %.*s, which does not allow that",
+               (int)(end - label.data), label.data);
+    error_hint(err,
+               "add to it: capability, mount, umount, pivot_root, and from AppArmor 4 userns,");
+    error_hint(err, "and load it: sudo apparmor_parser -r /etc/apparmor.d/PROFILE");
+    return true;
+}
+
 void diagnose_namespaces(const char *proc, struct error *err)
 {
     AUTO_FD dir = dir_open(proc);
@@ -50,7 +67,7 @@ void diagnose_namespaces(const char *proc, struct error *err)
     }
     if (err->code == ENOSPC)
         error_hint(err, "a limit under /proc/sys/user/ is used up; end some sandboxes or raise it");
-    else
+    else if (!blame_profile(dir, err))
         error_hint(err, "a security module or a chroot forbids user namespaces here, or the kernel "
                         "is older than 5.15; the kernel's log may say which");
 }

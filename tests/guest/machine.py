@@ -56,7 +56,7 @@ def program(name):
     return found
 
 
-def make_initramfs(top, kernel):
+def make_initramfs(top, kernel, trees):
     tree = top / "initramfs"
     skeleton = tree / "skeleton"
     for name, text in FILES.items():
@@ -69,6 +69,8 @@ def make_initramfs(top, kernel):
     for path in BUILD.glob("berm*"):
         if path.is_file():
             shutil.copy(path, skeleton / "opt/berm")
+    for name, source in trees.items():
+        shutil.copytree(source, skeleton / name, symlinks=True)
     shutil.copy(HERE / "agent.py", skeleton / "opt")
     shutil.copy("/etc/ld.so.cache", skeleton / "etc")
     shutil.copytree(kernel / "modules", tree / "modules")
@@ -82,15 +84,17 @@ def make_initramfs(top, kernel):
 
 
 class Machine:
-    def __init__(self, top, series, cgroups="v2", options=""):
+    def __init__(self, top, series, cgroups="v2", options="", trees=None, patience=PATIENCE):
+        """`trees` are copied in, as {path in the guest: directory on the host}."""
         self.top = top
         self.kernel = BUILD / "guest" / series
         self.cgroups = cgroups
         self.options = options
+        self.patience = patience
         self.numbers = itertools.count()
         self.qemu = None
         assert self.kernel.exists(), f"{self.kernel} is missing; run: tests/guest/prepare"
-        make_initramfs(top, self.kernel)
+        make_initramfs(top, self.kernel, trees or {})
         subprocess.run([program("mke2fs"), "-qt", "ext4", "-E", "lazy_itable_init=0", top / "disk",
                         "1G"], check=True, stdout=subprocess.DEVNULL)
 
@@ -119,7 +123,7 @@ class Machine:
                 "-device", "virtio-serial", "-device", "virtserialport,chardev=agent",
             ], cwd=self.top, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=console,
                 stderr=console)
-            ours.settimeout(PATIENCE)
+            ours.settimeout(self.patience)
             self.channel = ours.makefile("rw")
         self.receive()
 

@@ -1,15 +1,46 @@
-"""What a user finds after the machine went down with sandboxes running and finished."""
+"""What a user finds after the machine went down with sandboxes running, finished and applied."""
 
 import pytest
 
 from machine import Account
 
 
+# From here on, only what berm itself syncs reaches the disk.
+NO_WRITEBACK = "sysctl -qw vm.dirty_writeback_centisecs=0; mount -o remount,commit=3600 /; sync"
+
+WORK = "seq 9999 >>README.md; seq 9999 >new.txt; rm docs/guide.md; seq 9999 >docs/other.md"
+COMMIT = "; git commit -qm tweak README.md"
+STATE = "git status --porcelain; git log --format=%s; find -name .git -prune -o -type f " \
+        "-exec wc -l {} + | awk '{print $1, $2}' | grep -v total | sort -k2"
+BEFORE = "start\n1 ./README.md\n1 ./docs/guide.md\n"
+AFTER = (" D docs/guide.md\n?? docs/other.md\n?? new.txt\ntweak\nstart\n"
+         "10000 ./README.md\n9999 ./docs/other.md\n9999 ./new.txt\n")
+
+
+def apply_until(user, call, step):
+    """Returns whether it got to its end before that step."""
+    return user.sh(f"strace -o /dev/null -e trace={call} -e inject={call}:signal=KILL:when={step} "
+                   "berm apply", status=None).status == 0
+
+
+def check_apply(user, finished):
+    user.berm("ls")
+    if not finished and user.sh(STATE).out == BEFORE:
+        user.sh("berm diff; berm apply")
+    assert user.sh(STATE).out == AFTER
+
+
 @pytest.fixture(scope="module")
-def user(linux_6_1):
+def applier(linux_6_1):
+    applier = Account(linux_6_1)
+    applier.run(WORK + COMMIT)
+    return applier
+
+
+@pytest.fixture(scope="module")
+def user(linux_6_1, applier):
     user = Account(linux_6_1)
-    # From here on, only what berm itself syncs reaches the disk.
-    user.sudo("sysctl -qw vm.dirty_writeback_centisecs=0; mount -o remount,commit=3600 /; sync")
+    user.sudo(NO_WRITEBACK)
     user.sh("berm run --name running -- sh -c 'echo lost >lost.txt; sleep 2; echo up; sleep 600' "
             ">../out 2>&1 &")
     linux_6_1.wait_until(f"grep -qx up {user.home}/out")
@@ -19,6 +50,7 @@ def user(linux_6_1):
                berm snapshot box copied; berm fork box other""")
     # The sync is done in the background.
     linux_6_1.wait_until("! pgrep -x berm-review")
+    assert not apply_until(applier, "renameat2", 3)
     linux_6_1.cut_power()
     linux_6_1.boot()
     return user
@@ -49,3 +81,38 @@ def test_snapshots_and_forks_are_whole_and_exec_starts_a_sandbox_again(user):
     user.berm("exec", "box", "sh", "-ec", check)
     user.berm("rewind", "box", "pushed")
     assert user.berm("exec", "box", "ls", "-I", "*.txt").out == "README.md\ndocs\none\n"
+
+
+def test_an_apply_that_the_power_cut_short_is_rolled_back(user, applier):
+    assert "was interrupted" in applier.berm("ls").err
+    assert applier.sh(STATE).out == BEFORE
+    check_apply(applier, False)
+
+
+@pytest.mark.slow
+def test_a_power_cut_after_each_sync_of_an_apply(linux_6_1):
+    """The disk changes only at a sync, so these are all the states that it can be left in."""
+    for step in range(1, 60):
+        user = Account(linux_6_1)
+        user.run(WORK + COMMIT)
+        user.sudo(NO_WRITEBACK)
+        finished = apply_until(user, "fsync", step)
+        linux_6_1.cut_power()
+        linux_6_1.boot()
+        check_apply(user, finished)
+        if finished:
+            break
+    assert finished and step > 5
+
+
+@pytest.mark.slow
+def test_an_apply_that_has_ended_survives_a_power_cut(linux_6_1):
+    user = Account(linux_6_1)
+    user.run(WORK + COMMIT)
+    user.sudo(NO_WRITEBACK)
+    user.berm("apply")
+    linux_6_1.cut_power()
+    linux_6_1.boot()
+    check_apply(user, True)
+    user.berm("undo")
+    assert user.sh(STATE).out == BEFORE

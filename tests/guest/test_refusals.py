@@ -60,6 +60,10 @@ def test_apparmor_profile_that_blocks_user_namespaces_is_named(linux_6_12):
     try:
         said = user.run("true", status=125).err
         assert "user namespace" in said
-        assert "AppArmor" in said or "security module" in said
+        assert "AppArmor profile no-namespaces" in said
+        assert "capability, mount, umount, pivot_root," in said and "apparmor_parser -r" in said
+        user.sudo("sed -i 's/deny capability,/capability, mount, umount, pivot_root,/' ../profile;"
+                  "apparmor_parser -Kr ../profile")
+        user.run("true")
     finally:
         user.sudo("apparmor_parser -KR ../profile")
