@@ -125,7 +125,8 @@ int process_start(const struct program *program, pid_t *pid, struct error *err)
     if (errno == 0)
         errno = posix_spawn(pid, path, &actions, &attributes, (char *const *)program->argv,
                             program->env ? (char *const *)program->env : environ);
-    int result = doubt_note(errno ? -1 : 0, path) < 0 ? FAIL_ERRNO(err, "cannot run %s", path) : 0;
+    int result = errno ? FAIL_ERRNO(err, "cannot run %s", path) : 0;
+    doubt_note(result, path);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return result;
@@ -191,7 +192,7 @@ int process_capture(struct program program, const struct buf *input, struct buf 
     AUTO_FD in = memfd_create("input", MFD_CLOEXEC);
     AUTO_FD out = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     AUTO_FD complaint = memfd_create("errors", MFD_CLOEXEC);
-    pid_t pid;
+    pid_t pid = 0;
 
     if (in < 0 || out < 0 || complaint < 0 ||
         (program.output_max && bound_output(out, program.output_max) < 0) ||

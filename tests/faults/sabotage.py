@@ -13,8 +13,8 @@ ALLOCATORS = ["malloc", "calloc", "realloc"]
 
 # Linux never refuses these, or, like close and brk, not in a way that the caller could act on.
 INFALLIBLE = set("""brk clock_gettime close exit exit_group futex getegid geteuid getgid getpid
-    getppid gettid getuid madvise munmap rt_sigaction rt_sigprocmask rt_sigreturn sched_yield
-    set_robust_list umask uname""".split())
+    getppid getrandom gettid getuid madvise munmap rt_sigaction rt_sigprocmask rt_sigreturn
+    sched_yield set_robust_list umask uname""".split())
 
 # Any other fails with ENOMEM.
 ERRORS = {

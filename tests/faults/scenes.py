@@ -166,7 +166,8 @@ class MergeSqlite(Apply):
 class MergePostgres(Apply):
     """Rows, a column and a file. The source is put back by SQL."""
 
-    within = r"postgres|database|merger"
+    # After a failed send, libpq waits for an answer until the connection closes.
+    within = r"^(?!sendto).*(postgres|database|merger)"
     SHOP = """DROP TABLE IF EXISTS users, orders;
         CREATE TABLE users (id int PRIMARY KEY, name text);
         CREATE TABLE orders (id int PRIMARY KEY, buyer int REFERENCES users);

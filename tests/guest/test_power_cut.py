@@ -10,11 +10,10 @@ NO_WRITEBACK = "sysctl -qw vm.dirty_writeback_centisecs=0; mount -o remount,comm
 
 WORK = "seq 9999 >>README.md; seq 9999 >new.txt; rm docs/guide.md; seq 9999 >docs/other.md"
 COMMIT = "; git commit -qm tweak README.md"
-STATE = "git status --porcelain; git log --format=%s; find -name .git -prune -o -type f " \
-        "-exec wc -l {} + | awk '{print $1, $2}' | grep -v total | sort -k2"
-BEFORE = "start\n1 ./README.md\n1 ./docs/guide.md\n"
+STATE = "git status --porcelain; git log --format=%s; grep -rc '' --exclude-dir=.git | sort"
+BEFORE = "start\nREADME.md:1\ndocs/guide.md:1\n"
 AFTER = (" D docs/guide.md\n?? docs/other.md\n?? new.txt\ntweak\nstart\n"
-         "10000 ./README.md\n9999 ./docs/other.md\n9999 ./new.txt\n")
+         "README.md:10000\ndocs/other.md:9999\nnew.txt:9999\n")
 
 
 def apply_until(user, call, step):

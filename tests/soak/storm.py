@@ -1,6 +1,6 @@
-"""Many runs of many kinds at once, of which a third are killed, and a search for what they left.
+"""Many runs of many kinds at once, some of them killed, and a search for what they left.
 
-Usage: storm.py DIRECTORY RUNS. It runs in a pid namespace of its own, so every process is its doing.
+Usage: storm.py DIRECTORY RUNS. In a pid namespace of its own, every process is its doing.
 """
 
 import contextlib
