@@ -230,7 +230,10 @@ void trap_resume(int listener, uint64_t id, int refusal)
         .error = -refusal,
         .flags = refusal ? 0U : (unsigned)SECCOMP_USER_NOTIF_FLAG_CONTINUE};
 
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    /* Unanswered, the call would wait for good. ENOENT says that it is gone. */
+    for (int tries = 0; tries < 10; tries++)
+        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response) == 0 || errno == ENOENT)
+            return;
 }
 
 void trap_make_prompt(int listener)

@@ -149,6 +149,9 @@ static int obey(const struct sqlite_runner *runner, const char *statement, struc
 
 int sqlite_run(struct sqlite_runner *runner, const char *statement, struct error *err)
 {
+    /* SQLite also rolls back when a query finds no memory or disk. This would commit by itself. */
+    if (sqlite3_get_autocommit(runner->db))
+        return FAIL(err, "the transaction was rolled back, for want of memory or of a disk");
     runner->wary = true;
     int result = obey(runner, statement, err);
     runner->wary = false;

@@ -293,7 +293,7 @@ static int at_breakpoint(struct task *task)
         regs.rdi = which == REALLOC ? regs.rdi : LONG_MAX;
     }
     ptrace(PTRACE_SETREGS, task->pid, 0, &regs);
-    return done ? 0 : step_over(task, regs.rip);
+    return done && which != PRCTL ? 0 : step_over(task, regs.rip);
 }
 
 static void at_exec(struct task *task)

@@ -88,7 +88,8 @@ class Run(Scene):
 class Continue(Run):
     delicate = [r"^openat \S*/\.npmrc in scrub_configs", r"^readlink \S*/config in scrub_configs",
                 r"^newfstatat deep in take ", r"^getdents64 .* in hide_matches",
-                r"^openat \S*/\.git in secrets_find_configs", r"^wait4 .* in reap"]
+                r"^openat \S*/\.git in secrets_find_configs", r"^wait4 .* in reap",
+                r"^ioctl .* in trap_resume"]
     pending = {"README.md": "modified", "docs/guide.md": "deleted"}
 
     def arrange(self, request):
@@ -145,6 +146,7 @@ class MergeSqlite(Apply):
     """A database that was added, another in the workspace, and a file."""
 
     within = r"sqlite|database|merger"
+    delicate = [r"^malloc  in sqlite_next .* sqlite_run_query"]
 
     def work(self, request):
         world = self.world
@@ -159,8 +161,9 @@ class MergeSqlite(Apply):
             sqlite_world.write(file, "UPDATE users SET name = 'Bob' WHERE id = 2")
 
     def state(self):
+        """A writer that dies leaves its journal, which is SQLite's to deal with."""
         return [*map(sqlite_world.dump, self.files),
-                snapshot(self.world.project, (".git", "app.db"))]
+                snapshot(self.world.project, (".git", "app.db", "app.db-journal"))]
 
 
 class MergePostgres(Apply):

@@ -63,12 +63,13 @@ def fail_each(saboteur, scene, sites):
 
 
 @pytest.mark.parametrize("scene, kind", [
-    ("run", "allocations"), *((name, "calls") for name in SCENES if name not in ("run", "postgres"))
+    ("run", "allocations"), ("continue", "calls"), ("apply", "calls"), ("undo", "calls"),
+    ("snapshot", "calls"), ("live-snapshot", "calls"), ("sqlite", "allocations"),
 ], indirect=["scene"])
 def test_a_failure_at_a_sample_of_sites_does_no_harm(saboteur, scene, kind):
     sites = [*find_sites(saboteur, scene, kind).values()]
     chosen = random.Random(1).sample(sites, SAMPLE)
-    for pattern in scene.delicate if kind == "calls" else []:
+    for pattern in scene.delicate:
         matches = [site for site in sites if re.search(pattern, str(site))]
         assert matches, f"no site is {pattern} any more"
         chosen.append(matches[0])
