@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -148,8 +149,11 @@ int sandbox_reload(struct sandbox *sandbox, struct error *err)
     sandbox->standing = STANDING_DAMAGED;
     if (fstatat(sandbox->dir, SANDBOX_FILE, &st, 0) == 0 || fstat(sandbox->dir, &st) == 0)
         sandbox->saved = clock_from_timespec(st.st_mtim);
-    if (json_read_file(sandbox->dir, SANDBOX_FILE, FORMAT_VERSION, &object, err) < 0)
+    if (json_read_file(sandbox->dir, SANDBOX_FILE, FORMAT_VERSION, &object, err) < 0) {
+        if (err->code == ENOENT)
+            error_hint(err, "if its launch was cut short: berm discard %s", sandbox->name);
         return WRAP(err, "sandbox %s", sandbox->name);
+    }
     read_fields(sandbox, object);
     sandbox->uid = mapped_id(object, "uid_map");
     sandbox->gid = mapped_id(object, "gid_map");
@@ -329,10 +333,11 @@ void sandbox_unlock(struct sandbox *sandbox, enum sandbox_lock lock)
 static bool is_locked(const struct sandbox *sandbox, enum sandbox_lock lock)
 {
     AUTO_FREE char *path = path_join(sandbox->path, "lock");
-    AUTO_FD file = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_FD file = doubt_note(open(path, O_RDONLY | O_CLOEXEC), path);
     struct flock range = lock_range(lock, F_RDLCK);
 
-    return file >= 0 && fcntl(file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+    return file >= 0 && doubt_note(fcntl(file, F_OFD_GETLK, &range), path) == 0 &&
+           range.l_type != F_UNLCK;
 }
 
 bool sandbox_is_running(const struct sandbox *sandbox)
