@@ -59,6 +59,7 @@ bench:
 soak:
 	@scripts/dependencies build test
 	@scripts/test soak
+	@scripts/remove-guards
 	@scripts/try-clean-root
 
 clean:

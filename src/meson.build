@@ -1,10 +1,10 @@
 # The folders, from the ground up. Each program takes from the archive only what it calls, so berm
 # itself links none of libgit2, OpenSSL, libcurl, libarchive, libpq and SQLite.
 base_sources = files(
-  'base/base64.c', 'base/buf.c', 'base/capabilities.c', 'base/dir.c', 'base/error.c', 'base/file.c',
-  'base/glob.c', 'base/ids.c', 'base/json.c', 'base/keyboard.c', 'base/memory.c', 'base/overlay.c',
-  'base/path.c', 'base/process.c', 'base/say.c', 'base/sha256.c', 'base/strv.c', 'base/text.c',
-  'base/unicode.c', 'base/units.c',
+  'base/base64.c', 'base/buf.c', 'base/capabilities.c', 'base/dir.c', 'base/doubt.c',
+  'base/error.c', 'base/file.c', 'base/glob.c', 'base/ids.c', 'base/json.c', 'base/keyboard.c',
+  'base/memory.c', 'base/overlay.c', 'base/path.c', 'base/process.c', 'base/say.c', 'base/sha256.c',
+  'base/strv.c', 'base/text.c', 'base/unicode.c', 'base/units.c',
 )
 wire_sources = files(
   'wire/message.c', 'wire/proposal.c', 'wire/protocol.c', 'wire/transfer.c',

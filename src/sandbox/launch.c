@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "base/dir.h"
+#include "base/doubt.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/say.h"
@@ -278,6 +279,7 @@ static int attempt(struct launcher *launcher, const char *copy_reason, struct se
 
     TRY(prepare(launcher, copy_reason, err));
     describe_session(launcher, session);
+    TRY(doubt_check(err));
     TRY(fork_supervisor(launcher, session, err));
     if (work_meanwhile(launcher, err) == 0 &&
         control_await(session->control, MSG_READY, 0, &answer, err) == 0)

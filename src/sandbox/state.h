@@ -58,7 +58,6 @@ struct state {
     {                                                                                              \
         .dir = -1                                                                                  \
     }
-#define AUTO_STATE AUTO(state_close) struct state
 
 /* Opens it, making it on first use, and checks its owner, mode and version. */
 int state_open(struct state *state, struct error *err);
