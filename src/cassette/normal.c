@@ -52,18 +52,6 @@ int normal_add_rule(struct normal_rules *rules, const char *text, struct error *
     return 0;
 }
 
-void normal_rules_free(struct normal_rules *rules)
-{
-    FOR_EACH (rule, rules) {
-        pcre2_code_free(rule->code);
-        pcre2_match_data_free(rule->match);
-    }
-    free(rules->items);
-    strv_free(&rules->id_keys);
-    strv_free(&rules->ignored_keys);
-    *rules = (struct normal_rules){0};
-}
-
 static void take_out(struct normal *normal, struct buf *text, bool is_id, const char *value,
                      size_t len)
 {

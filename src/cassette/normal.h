@@ -14,7 +14,6 @@ struct normal_rules {
 
 /* "id", "ignore" or "unordered" with a PCRE2 pattern, or "id-key" or "ignore-key" with a name. */
 int normal_add_rule(struct normal_rules *rules, const char *text, struct error *err);
-void normal_rules_free(struct normal_rules *rules);
 
 struct normal {
     struct buf text;

@@ -24,7 +24,6 @@ OTHER_BLOCKS = {
     "docs/scan.md": {"yara": 1, "text": 1},
     "docs/scripts.md": {"js": 1},
 }
-AWAITED = {"SECURITY.md"}
 NOT_BERMS = {"--security-opt", "--target"}
 
 
@@ -39,7 +38,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
         for link in pages.links(page):
             path, _, anchor = link.partition("#")
             target = (TOP / page).parent / path if path else TOP / page
-            if re.match("[a-z]+:", link) or target.name in AWAITED and not target.exists():
+            if re.match("[a-z]+:", link):
                 continue
             if not target.exists() or anchor and anchor not in pages.anchors(target):
                 broken.append(f"{page}: {link}")
