@@ -149,7 +149,7 @@ int router_run(struct router *router, struct server *server, struct tls_server *
     if (!(router->roster = roster_make(err)))
         return -1;
     server->front = &front;
-    int result = server_run(server, tls, err);
+    int result = server_listen(server, tls, err);
     server->front = NULL;
     return result;
 }
