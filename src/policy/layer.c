@@ -21,8 +21,9 @@ static int parse_choice(const struct key *key, const char *value, uint64_t *numb
     AUTO_STRV choices = {0};
 
     for (size_t i = 0; key->choices[i]; i++) {
-        bool other = key->type == TYPE_SWITCH && (strcasecmp(value, other_spellings[i][0]) == 0 ||
-                                                  strcasecmp(value, other_spellings[i][1]) == 0);
+        bool other = key->type == TYPE_SWITCH && i < COUNT(other_spellings) &&
+                     (strcasecmp(value, other_spellings[i][0]) == 0 ||
+                      strcasecmp(value, other_spellings[i][1]) == 0);
 
         /* Tools that read YAML 1.1 write `off` back as this. */
         other |= text_equal(key->choices[i], "off") && strcasecmp(value, "false") == 0;

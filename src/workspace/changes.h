@@ -58,7 +58,6 @@ struct changes {
     bool guessed;             /* see base_find */
 };
 
-
 /* Finds the changes, and marks those that are ignored, protected or change an install script. */
 int changes_scan(struct branch *branch, struct changes *changes, struct error *err);
 

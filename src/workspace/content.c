@@ -28,7 +28,15 @@ int content_open(int root, const char *path, const struct entry *entry, struct c
 
 int content_open_stored(int data, const struct entry *entry, struct content *content)
 {
+    struct stat st;
+
     content_close(content);
+    TRY(fstat(data, &st));
+    /* What a damaged table names beyond the end would otherwise be copied as a hole. */
+    if (entry->size > (uint64_t)st.st_size || entry->offset > (uint64_t)st.st_size - entry->size) {
+        errno = ENODATA;
+        return -1;
+    }
     content->offset = entry->offset;
     content->size = entry->size;
     content->fd = fd_copy(data);

@@ -9,7 +9,6 @@ struct protection {
     struct strv patterns; /* beyond the built-in ones */
 };
 
-
 void protection_init(struct protection *protection, const char *top, const struct strv *patterns);
 
 /*

@@ -152,6 +152,7 @@ static void report_site(const struct task *task, const char *site,
 
     for (int i = 0; i < 2 && !*path && !of_allocations; i++) {
         struct iovec ours = {path, sizeof(path) - 1};
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         struct iovec theirs = {(void *)arguments[i], sizeof(path) - 1};
 
         process_vm_readv(task->pid, &ours, 1, &theirs, 1, 0);
