@@ -45,7 +45,6 @@ test:
 
 lint:
 	@scripts/dependencies build lint
-	@$(MAKE) --no-print-directory all
 	@scripts/lint
 
 format:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,9 @@ def pytest_configure(config):
     if os.geteuid() == 0:
         raise pytest.UsageError("the tests run as an ordinary user; use `make test`")
     os.umask(0o022)
+    # A shell's background job ignores these, and berm would pass that on to its commands.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_generate_tests(metafunc):
@@ -22,6 +26,8 @@ def pytest_generate_tests(metafunc):
         # An emulated machine can stall on an overloaded host; see docs/tiers.md.
         marks = {"process": [], "gvisor": [pytest.mark.once],
                  "microvm": [pytest.mark.once, pytest.mark.flaky(reruns=1)]}
+        if metafunc.definition.path.parent.name == "incidents":
+            marks["microvm"].append(pytest.mark.slow)
         metafunc.parametrize("tier", [
             pytest.param(name, marks=marks[name])
             for name in marker.args or tiering.TIERS])

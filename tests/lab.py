@@ -133,7 +133,8 @@ class Lab:
         assert self.started[-1].returncode is None, argv
 
     def reset(self):
-        for process in self.started:
+        # A server may wait for one that it depends on.
+        for process in reversed(self.started):
             process.terminate()
             process.wait()
         self.started.clear()

@@ -12,7 +12,7 @@ STEPS = ["echo 'def add(a, b): return a + b' > sum.py; rm docs/guide.md",
 
 
 @pytest.mark.parametrize("agent, times", [
-    *((agent, 10 if agent == "codex" else 1) for agent in AGENTS),
+    ("codex", 10), ("claude", 1), ("gemini", 1),
     *(pytest.param(agent, 10, marks=pytest.mark.slow) for agent in AGENTS if agent != "codex")])
 def test_each_replay_gives_the_same_diff(world, servers, agent, times):
     def run(*flags):

@@ -43,9 +43,9 @@ def show(world, name):
 @pytest.mark.parametrize("fault", ["signal=KILL",
                                    pytest.param("error=ENOSPC", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("command, stopped", [
-    ("snapshot", False), ("rewind", True),
+    ("snapshot", False),
     *(pytest.param(*case, marks=pytest.mark.slow)
-      for case in (("snapshot", True), ("fork", False), ("fork", True)))])
+      for case in (("snapshot", True), ("rewind", True), ("fork", False), ("fork", True)))])
 def test_at_every_step(world, command, stopped, fault):
     def prepare():
         world.berm("discard", "--all", "--force")

@@ -35,6 +35,7 @@ NOT_FOLLOWED = {
     "docs/installing.md": BUILDING,
     "docs/performance.md": "its commands are the benchmarks",
     "docs/scaling.md": "it needs a cluster",
+    "docs/security.md": "its commands rebuild berm; `make soak` runs them",
 }
 
 # What a page shows as an example of something that differs from run to run.

@@ -145,7 +145,7 @@ def test_without_subordinate_ids_a_snapshot_says_that_it_has_only_files(world):
 @pytest.fixture
 def rogue(world):
     """Runs a berm whose agent is tests/tiers/rogue.c."""
-    place = world.top / "bin"
+    place = world.top / "rogue"
     place.mkdir()
     for path in BUILD.glob("berm*"):
         if path.is_file() and path.name != "berm-agent":
@@ -176,7 +176,7 @@ def test_a_guest_that_floods_is_held_to_its_window_and_its_time(world, rogue):
 
 @in_gvisor
 def test_a_guest_cannot_talk_its_way_out_of_a_limit_or_of_its_end(world, rogue):
-    world.execute([world.top / "bin/berm", "create", "box", "--tier", "gvisor", "--memory", "64M"])
+    world.execute([world.top / "rogue/berm", "create", "box", "--tier", "gvisor", "--memory", "64M"])
     world.has_lasting = True
     world.berm("exec", "box", "--", "vacant")
     began = time.monotonic()

@@ -7,7 +7,8 @@ from world import SANITIZED, TOP
 
 # These make files or do much for each input. Seeds and past findings always come first.
 RUNS = {"audit": 1500, "image": 2000, "keys": 1000, "moving": 2000, "policy": 1500,
-        "settings": 5000, "signing": 8000, "sql": 1000, "stored": 2000, "text": 8000, "wire": 3000}
+        "settings": 5000, "signing": 8000, "sql": 1000, "stored": 2000, "text": 8000, "wire": 3000,
+        "cassette": 4000, "scan": 4000, "share": 5000, "envd": 8000, "http": 8000}
 
 
 @pytest.mark.skipif(SANITIZED, reason="the fuzzers are a build of their own")
