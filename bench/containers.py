@@ -11,7 +11,7 @@ from workspaces import remove
 
 SYSTEM = ["/bin", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr"]
 FIREJAIL = ["firejail", "--quiet", "--noprofile", "--net=none", "--seccomp", "--caps.drop=all",
-            "--nonewprivs", "--private-dev", "--"]
+            "--nonewprivs", "--private-dev", "--keep-var-tmp", "--"]
 
 requests, served = multiprocessing.Pipe()
 
@@ -24,11 +24,8 @@ def time_runc(workspace: Path, command: Command) -> float:
         run(["runc", "spec", "--rootless"], bundle)
         spec = json.loads((bundle / "config.json").read_text())
         spec["process"].update(terminal=False, args=list(map(str, command)), cwd=str(workspace),
-                               env=[f"PATH={os.environ['PATH']}", "HOME=/tmp", "LANG=C.UTF-8"],
-                               user={"uid": os.getuid(), "gid": os.getgid()})
+                               env=[f"PATH={os.environ['PATH']}", "HOME=/tmp", "LANG=C.UTF-8"])
         spec["linux"]["namespaces"].append({"type": "network"})
-        for mapping in spec["linux"]["uidMappings"] + spec["linux"]["gidMappings"]:
-            mapping["containerID"] = mapping["hostID"]
         shown = {path: "ro" for path in SYSTEM + os.environ["PATH"].split(":")[:1]
                  if os.path.exists(path)} | {str(workspace): "rw"}
         spec["mounts"] = [

@@ -18,8 +18,9 @@ from sampling import Series, interleave
 from workspaces import SMALL, remove, repository
 
 START_ROUNDS = 60
-SLOW_ROUNDS = 7
-JOB_ROUNDS = 7
+JOB_ROUNDS = 5
+OTHERS_STARTS = 7
+OTHERS_JOBS = 3
 
 BARE = "no sandbox"
 BERM = "berm"
@@ -47,11 +48,15 @@ while True:
 """
 
 
-def starts(rounds: int) -> dict[str, Series]:
+def compare(trial: Callable[[Timer], float], rounds: int, others: int) -> dict[str, Series]:
     """In two groups, since the slow ones would empty the CPU's caches for the quick ones."""
-    trials = {name: partial(timer, repository(SMALL), ["true"]) for name, timer in TIMERS.items()}
+    trials = {name: partial(trial, timer) for name, timer in TIMERS.items()}
     return (interleave({name: trials.pop(name) for name in QUICK}, rounds)
-            | interleave(trials, SLOW_ROUNDS))
+            | interleave(trials, others, warm_up=0))
+
+
+def starts(rounds: int) -> dict[str, Series]:
+    return compare(lambda timer: timer(repository(SMALL), ["true"]), rounds, OTHERS_STARTS)
 
 
 def starts_under_load() -> dict[str, Series]:
@@ -81,9 +86,9 @@ def row(title: str, results: dict[str, Series], unit: str, scale: float, ratio: 
 
 
 def measure() -> None:
-    report.heading("Beside the peers", f"Medians of {START_ROUNDS} starts ({SLOW_ROUNDS} for the "
-                   f"slow peers), of {JOB_ROUNDS} jobs and of {network.ROUNDS} downloads. berm has "
-                   "its defaults, an allow-list and the audit log.")
+    report.heading("Beside the peers", f"Medians of {START_ROUNDS} starts, {JOB_ROUNDS} jobs and "
+                   f"{network.ROUNDS} downloads; from runc on, of {OTHERS_STARTS} starts and "
+                   f"{OTHERS_JOBS} jobs. berm has its defaults, an allow-list and the audit log.")
     quiet, loaded = starts(START_ROUNDS), starts_under_load()
     everything = [quiet, loaded]
     start, slowing = quiet[BERM].over(quiet[PEER]), loaded[BERM].over(quiet[BERM])
@@ -92,8 +97,7 @@ def measure() -> None:
                 report.verdict(slowing, 1.5))]
     for title, job in (("a C build", jobs.c_build()), ("`npm install`", jobs.npm_install()),
                        ("a test suite", jobs.test_suite())):
-        results = interleave({name: partial(time_job, timer, job)
-                              for name, timer in TIMERS.items()}, JOB_ROUNDS)
+        results = compare(partial(time_job, job=job), JOB_ROUNDS, OTHERS_JOBS)
         ratio = results[BERM].over(results[BARE])
         rows.append(row(title, results, "s", 1, ratio, "1.05× native", report.verdict(ratio, 1.05)))
         everything.append(results)

@@ -22,7 +22,7 @@ class Job:
 
 
 def c_build() -> Job:
-    return Job(own_sources(), ["env", "CCACHE_DISABLE=1", "sh", "-c", BUILD], ("build",))
+    return Job(own_sources(), ["env", "CC=gcc", "sh", "-c", BUILD], ("build",))
 
 
 def pack(package: Path, archive: Path) -> None:

@@ -32,7 +32,7 @@ def describe() -> None:
         "srt": package_version("@anthropic-ai/sandbox-runtime"),
         "Codex": package_version("@openai/codex"),
         **{name: version([name, "--version"])
-           for name in ("runc", "firejail", "node", "git", "cc", "meson")},
+           for name in ("runc", "node", "git", "cc", "meson")},
     }
     report.table(["Machine", ""], [
         ["CPU", model[1] if model else platform.machine()],
