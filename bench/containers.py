@@ -11,7 +11,7 @@ from workspaces import remove
 
 SYSTEM = ["/bin", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr"]
 FIREJAIL = ["firejail", "--quiet", "--noprofile", "--net=none", "--seccomp", "--caps.drop=all",
-            "--nonewprivs", "--private-dev", "--keep-var-tmp", "--"]
+            "--nonewprivs", "--private-dev", "--keep-var-tmp", "--writable-var", "--"]
 
 requests, served = multiprocessing.Pipe()
 

@@ -115,3 +115,9 @@ def test_the_table_of_keys_is_the_schemas():
     ("docker save x | berm image import - > 'a berm'", [["image", "import", "-"]])])
 def test_calls_are_found_anywhere_in_a_line(line, expected):
     assert pages.calls(line, "berm") == expected
+
+
+def test_the_chart_shows_the_published_figures(world):
+    drawn = world.execute(["/usr/bin/python3", "-B", TOP / "bench/chart.py"],
+                          input=(TOP / "docs/performance.md").read_text()).stdout
+    assert drawn == (TOP / "docs/speed.svg").read_text() and ">bubblewrap<" in drawn
