@@ -176,7 +176,8 @@ def test_a_guest_that_floods_is_held_to_its_window_and_its_time(world, rogue):
 
 @in_gvisor
 def test_a_guest_cannot_talk_its_way_out_of_a_limit_or_of_its_end(world, rogue):
-    world.execute([world.top / "rogue/berm", "create", "box", "--tier", "gvisor", "--memory", "64M"])
+    world.execute([world.top / "rogue/berm", "create", "box", "--tier", "gvisor",
+                   "--memory", "64M"])
     world.has_lasting = True
     world.berm("exec", "box", "--", "vacant")
     began = time.monotonic()
