@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from world import BERM, descendants, processes_with, wait_until
+from world import BERM, BUILD, descendants, processes_with, wait_until
 
 X86 = platform.machine() == "x86_64"
 CALL = """
@@ -178,8 +178,8 @@ def test_a_system_directory_is_read_only_with_all_that_is_mounted_in_it(world):
     world.write({"data/file": ""}, world.home)
     # Landlock does not guard modes, so only the mount can refuse this.
     result = world.execute(["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/opt", "--bind",
-                            world.home / "data", "/opt/below", BERM, "run", "chmod", "600",
-                            "/opt/below/file"], status=1)
+                            world.home / "data", "/opt/below", "--ro-bind", BUILD, BUILD, BERM,
+                            "run", "chmod", "600", "/opt/below/file"], status=1)
     assert "Read-only" in result.stderr
 
 
@@ -195,8 +195,9 @@ def test_a_fifo_under_a_read_grant_does_not_lead_to_the_host(world):
 def test_landlock_stands_behind_the_mounts(world):
     os.mkfifo(world.home / "fifo")
     # A read-only mount does not stop a write to a FIFO, so only Landlock can refuse this.
-    result = world.execute(["bwrap", "--dev-bind", "/", "/", "--bind", world.home, "/opt", BERM,
-                            "run", "sh", "-c", "exec 3<> /opt/fifo"], status=2)
+    result = world.execute(["bwrap", "--dev-bind", "/", "/", "--bind", world.home, "/opt",
+                            "--ro-bind", BUILD, BUILD, BERM, "run", "sh", "-c",
+                            "exec 3<> /opt/fifo"], status=2)
     assert "Permission denied" in result.stderr
 
 
