@@ -505,6 +505,11 @@ void connections_review(struct gateway *gateway)
         struct decision decision = {RULING_ALLOW};
 
         next = LIST_NEXT(connection, link);
+        /* A client that ends over our certificate has sent an alert, which may still be unread. */
+        if (gateway->ending && connection->phase == shake_hands_with_client) {
+            connection->client.readable = true;
+            shake_hands_with_client(connection);
+        }
         if (!gateway->ending && !connection->inward)
             decision = decide_again(connection);
         if (decision.ruling != RULING_ALLOW)
