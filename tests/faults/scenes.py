@@ -54,14 +54,14 @@ class Run(Scene):
         world.host(f"cp {request.getfixturevalue('saboteur').probe} {world.top}/probe")
         world.env["TOKEN"] = "SECRET"
         self.listener = socket.socket(socket.AF_UNIX)
-        world.write({"shared/file": ""}, under=world.top)
-        directory = os.open(world.top / "shared", os.O_RDONLY)
+        world.write({"beside/file": ""}, under=world.top)
+        directory = os.open(world.top / "beside", os.O_RDONLY)
         self.listener.bind(f"/proc/self/fd/{directory}/host.sock")
         self.listener.listen()
         os.close(directory)
         self.words = [
             "run", *self.flags, "--read", world.top, "--read", "~", "--hide", "**/*.key", "--",
-            world.top / "probe", "write", "../../shared/file", "connect", "../../shared/host.sock"]
+            world.top / "probe", "write", "../../beside/file", "connect", "../../beside/host.sock"]
         for path in [*self.secrets, ".git/config"]:
             self.words += ["read", path]
         for kind in ("user", "mnt", "pid", "net", "ipc", "uts", "cgroup"):
