@@ -6,6 +6,7 @@ import pytest
 import tiering
 from lab import Lab
 from postgres import Cluster, Shop
+from s3 import S3
 from screen import Screen
 from servers import Servers
 from service import Service
@@ -72,6 +73,13 @@ def service(world):
     made = Service(world)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    made = S3(tmp_path_factory.mktemp("s3"))
+    yield made
+    made.stop()
 
 
 @pytest.fixture

@@ -13,18 +13,10 @@ import pytest
 
 from farming import SH, Farm, create
 from lab import Authority
-from s3 import S3
 from servers import Server as Listener
 from world import PATIENCE, wait_until
 
 pytestmark = pytest.mark.once
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    made = S3(tmp_path_factory.mktemp("s3"))
-    yield made
-    made.stop()
 
 
 @pytest.fixture

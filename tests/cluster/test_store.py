@@ -82,13 +82,6 @@ class Worker(Service):
                 for item in self.request("GET", "/v2/sandboxes", key=key).data}
 
 
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    made = S3(tmp_path_factory.mktemp("s3"))
-    yield made
-    made.stop()
-
-
 @pytest.fixture
 def prefix(tmp_path):
     return f"cluster/{hashlib.sha256(bytes(tmp_path)).hexdigest()[:8]}"
