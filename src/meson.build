@@ -3,8 +3,8 @@
 base_sources = files(
   'base/base64.c', 'base/buf.c', 'base/capabilities.c', 'base/dir.c', 'base/doubt.c',
   'base/error.c', 'base/file.c', 'base/glob.c', 'base/ids.c', 'base/json.c', 'base/keyboard.c',
-  'base/memory.c', 'base/overlay.c', 'base/path.c', 'base/process.c', 'base/say.c', 'base/sha256.c',
-  'base/strv.c', 'base/text.c', 'base/unicode.c', 'base/units.c',
+  'base/memory.c', 'base/overlay.c', 'base/path.c', 'base/proc.c', 'base/process.c', 'base/say.c',
+  'base/sha256.c', 'base/strv.c', 'base/text.c', 'base/unicode.c', 'base/units.c',
 )
 wire_sources = files(
   'wire/message.c', 'wire/proposal.c', 'wire/protocol.c', 'wire/transfer.c',
@@ -119,7 +119,7 @@ router_sources = files(
 )
 server_sources += router_sources
 bridge_sources = files(
-  'bridge/hosted.c', 'bridge/network.c', 'bridge/relay.c', 'bridge/runsc.c',
+  'bridge/hosted.c', 'bridge/network.c', 'bridge/relay.c', 'bridge/runsc.c', 'bridge/stubs.c',
 )
 tiers_sources = files(
   'tiers/bundle.c', 'tiers/guest.c', 'tiers/gvisor.c', 'tiers/js.c', 'tiers/microvm.c',

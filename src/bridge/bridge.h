@@ -71,6 +71,9 @@ void relay_pass_exits(struct bridge *bridge);
 /* Does what has come due. Fails once the guest has left a question unanswered for too long. */
 int relay_keep_time(struct bridge *bridge, int64_t now, struct error *err);
 
+/* In stubs.c. Stops or continues all of a gVisor that is on its ptrace platform. */
+int stubs_halt(bool halted);
+
 /* In network.c. */
 int network_publish(struct bridge *bridge, struct error *err);
 size_t network_watch(const struct bridge *bridge, struct pollfds *list);

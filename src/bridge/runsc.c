@@ -160,8 +160,11 @@ static int start(struct bridge *bridge, struct error *err)
 
 static int halt(struct bridge *bridge, bool halted, struct error *err)
 {
-    (void)bridge;
-    return kill(-1, halted ? SIGSTOP : SIGCONT) < 0 ? FAIL_ERRNO(err, "cannot signal runsc") : 0;
+    int result = strv_has(&bridge->setup.runsc, "--platform=ptrace")
+                     ? stubs_halt(halted)
+                     : kill(-1, halted ? SIGSTOP : SIGCONT);
+
+    return result < 0 ? FAIL_ERRNO(err, "cannot signal runsc") : 0;
 }
 
 static void end(struct bridge *bridge)

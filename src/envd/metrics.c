@@ -1,12 +1,11 @@
 /* GET /metrics. /proc may tell of the whole host, so use is summed over the sandbox's processes. */
 #include <ctype.h>
 #include <sched.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/statvfs.h>
 #include <sys/sysinfo.h>
 
 #include "base/dir.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "envd/envd.h"
 
@@ -14,35 +13,22 @@
 #define PROCESSES_MAX 65536
 
 struct use {
-    int64_t ticks, memory;
+    int64_t cpu_time, memory;
 };
 
 static struct use measure(void)
 {
-    /* Counted from the field that follows the name. */
-    enum {
-        FIRST_TIME = 11,
-        LAST_TIME = 14,
-        RESIDENT = 21
-    };
     AUTO_FD proc = dir_open("/proc");
     AUTO_STRV names = {0};
     struct use use = {0};
 
     dir_list(proc, PROCESSES_MAX, &names);
     STRV_EACH (name, &names) {
-        AUTO_FREE char *path = text_format("%s/stat", name);
-        AUTO_BUF line = {0};
-        AUTO_STRV words = {0};
-
-        if (!isdigit((unsigned char)*name) || file_read(proc, path, 4096, &line) < 0)
+        if (!isdigit((unsigned char)*name))
             continue;
-        strv_split(&words, strrchr(buf_text(&line), ')') ?: "", ") ");
-        if (words.count <= RESIDENT)
-            continue;
-        for (size_t i = FIRST_TIME; i <= LAST_TIME; i++)
-            use.ticks += strtoll(words.items[i], NULL, 10);
-        use.memory += strtoll(words.items[RESIDENT], NULL, 10) * getpagesize();
+        struct proc_stat stat = proc_stat(proc, name);
+        use.cpu_time += stat.cpu_time;
+        use.memory += stat.resident;
     }
     return use;
 }
@@ -61,8 +47,8 @@ int metrics_report(struct request *request, struct error *err)
         return FAIL_ERRNO(err, "cannot measure");
     json_int_t total = (json_int_t)system.totalram * system.mem_unit;
     uint64_t size = disk.f_blocks * disk.f_frsize, unused = disk.f_bfree * disk.f_frsize;
-    double busy = (double)GREATER(now.ticks - before.ticks, 0) * 1000 / SAMPLE_MS /
-                  (double)sysconf(_SC_CLK_TCK) / CPU_COUNT(&cpus);
+    double busy = (double)GREATER(now.cpu_time - before.cpu_time, 0) / (SAMPLE_MS * NS_PER_MS) /
+                  CPU_COUNT(&cpus);
     fields_set(&request->http->reply, "Cache-Control", "no-store");
     http_reply_json(
         request->http, 200,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "init/init.h"
@@ -14,16 +15,10 @@
 static unsigned depth;
 static struct strv stopped_before;
 
-/* The letter that /proc shows for a process or a thread, or 0. */
+/* The letter that /proc shows for a process or a thread, or 0 for init itself. */
 static char state_of(int dir, const char *name)
 {
-    AUTO_FREE char *path = text_format("%s/stat", name);
-    AUTO_BUF stat = {0};
-
-    if (strtol(name, NULL, 10) <= 1 || file_read(dir, path, 4096, &stat) < 0)
-        return 0;
-    const char *after_name = strrchr(buf_text(&stat), ')');
-    return (char)(after_name && after_name[1] ? after_name[2] : 0);
+    return (char)(strtol(name, NULL, 10) > 1 ? proc_stat(dir, name).state : 0);
 }
 
 static void note_stopped(int proc)

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -56,12 +57,9 @@ static pid_t find_parent(struct witness *witness, const struct trapped_call *cal
     pid_t pid = call->pid;
 
     for (int step = 0; step < ANCESTORS_MAX; step++) {
-        AUTO_FREE char *path = text_format("%s/%d/stat", call->proc, pid);
-        AUTO_FD file = open(path, O_RDONLY | O_CLOEXEC);
-        char line[128] = "";
-        const char *after_name = read(file, line, sizeof(line) - 1) > 0 ? strrchr(line, ')') : NULL;
+        AUTO_FREE char *path = text_format("%s/%d", call->proc, pid);
 
-        pid = after_name && strlen(after_name) > 4 ? (pid_t)strtol(after_name + 4, NULL, 10) : 0;
+        pid = proc_stat(AT_FDCWD, path).parent;
         if (pid <= 1 || pid == witness->init)
             return 0;
         if (*byte_of(witness, pid) >> pid % 8 & 1)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "limits/delegation.h"
@@ -31,14 +32,6 @@ static const struct controller_files {
                      {"cpu.stat", "cpu.stat"},
                      "nr_throttled "},
 };
-
-uint64_t kernel_field(const char *text, const char *key)
-{
-    for (const char *at = text; (at = strstr(at, key)); at++)
-        if (at == text || at[-1] == '\n')
-            return strtoull(at + strlen(key), NULL, 10);
-    return 0;
-}
 
 static int set_limit(int dir, int version, enum controller controller, uint64_t limit)
 {
@@ -89,7 +82,7 @@ bool cgroup_struck(const struct cgroup *cgroup, enum controller controller)
     return cgroup_holds(cgroup, controller) &&
            file_read(cgroup->dirs[controller], files->events[cgroup->version - 1], 16 * KIB,
                      &text) == 0 &&
-           kernel_field(buf_text(&text), files->event) > 0;
+           proc_field(buf_text(&text), files->event) > 0;
 }
 
 static void remove_abandoned(int parent)

@@ -40,6 +40,3 @@ bool cgroup_struck(const struct cgroup *cgroup, enum controller controller);
 
 /* Removes it, and any that a killed supervisor left beside it. It must be empty. */
 void cgroup_destroy(struct cgroup *cgroup);
-
-/* The number after `key` at the start of a line, as the kernel's files have them, or 0. */
-uint64_t kernel_field(const char *text, const char *key);

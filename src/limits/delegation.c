@@ -7,6 +7,7 @@
 
 #include "base/dir.h"
 #include "base/path.h"
+#include "base/proc.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -72,12 +73,10 @@ static bool enable_controllers(int dir)
 /* Returns -1 if the process has gone. */
 static long parent_of(long pid)
 {
-    AUTO_FREE char *path = text_format("/proc/%ld/status", pid);
-    AUTO_BUF text = {0};
+    AUTO_FREE char *path = text_format("/proc/%ld", pid);
+    struct proc_stat stat = proc_stat(AT_FDCWD, path);
 
-    if (file_read(AT_FDCWD, path, 64 * KIB, &text) < 0)
-        return -1;
-    return (long)kernel_field(buf_text(&text), "PPid:");
+    return stat.state ? stat.parent : -1;
 }
 
 /* The process that the user started: a supervisor's parent, or else the caller. */

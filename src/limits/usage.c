@@ -11,18 +11,11 @@
 #include <sys/statvfs.h>
 
 #include "base/dir.h"
+#include "base/proc.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "limits/cgroup.h"
-
-/* The fields of /proc/PID/stat, counted from the one after the name. */
-enum {
-    STAT_STATE = 0,
-    STAT_FIRST_TIME = 11,
-    STAT_LAST_TIME = 14,
-    STAT_THREADS = 17
-};
 
 /* Files that are counted already, as a tree of inode numbers. */
 static int compare_inodes(const void *a, const void *b)
@@ -50,20 +43,11 @@ static uint64_t count_once(void **counted, const struct stat *st)
 
 static void add_stat(int process, struct usage *usage)
 {
-    AUTO_BUF text = {0};
-    AUTO_STRV fields = {0};
+    struct proc_stat stat = proc_stat(process, ".");
 
-    if (file_read(process, "stat", 4 * KIB, &text) < 0 || !strchr(buf_text(&text), ')'))
-        return;
-    strv_split(&fields, strrchr(text.data, ')') + 1, " ");
-    if (fields.count <= STAT_THREADS)
-        return;
-    uint64_t threads = strtoull(fields.items[STAT_THREADS], NULL, 10);
-    usage->tasks += threads;
-    usage->runnable += fields.items[STAT_STATE][0] == 'R' ? threads : 0;
-    for (size_t i = STAT_FIRST_TIME; i <= STAT_LAST_TIME; i++)
-        usage->cpu_time +=
-            strtol(fields.items[i], NULL, 10) * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+    usage->tasks += (uint64_t)stat.threads;
+    usage->runnable += stat.state == 'R' ? (uint64_t)stat.threads : 0;
+    usage->cpu_time += stat.cpu_time;
 }
 
 static void add_open_files(int process, void **counted, struct usage *usage)
@@ -110,8 +94,8 @@ static uint64_t estimate_memory(int *process)
         file_read(thread, "status", 64 * KIB, &text);
     }
     const char *status = buf_text(&text);
-    return KIB * (kernel_field(status, "RssAnon:") + kernel_field(status, "RssShmem:") +
-                  kernel_field(status, "VmSwap:"));
+    return KIB * (proc_field(status, "RssAnon:") + proc_field(status, "RssShmem:") +
+                  proc_field(status, "VmSwap:"));
 }
 
 /* Its share of the shared memory that has no file by which it could be counted. */
@@ -126,7 +110,7 @@ static uint64_t unnamed_shared_memory(int process, void *const *counted)
         return 0;
     for (char *line = strtok_r(text.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         if (isupper((unsigned char)*line)) {
-            total += wanted ? KIB * kernel_field(line, "Pss:") : 0;
+            total += wanted ? KIB * proc_field(line, "Pss:") : 0;
             continue;
         }
         /* Address, mode, offset, device, inode, name. */
@@ -147,8 +131,8 @@ static uint64_t exact_memory(int process, uint64_t estimate, void *const *counte
     if (file_read(process, "smaps_rollup", 64 * KIB, &text) < 0)
         return estimate;
     const char *rollup = buf_text(&text);
-    return KIB * (kernel_field(rollup, "Pss_Anon:") + kernel_field(rollup, "SwapPss:")) +
-           (kernel_field(rollup, "Pss_Shmem:") ? unnamed_shared_memory(process, counted) : 0);
+    return KIB * (proc_field(rollup, "Pss_Anon:") + proc_field(rollup, "SwapPss:")) +
+           (proc_field(rollup, "Pss_Shmem:") ? unnamed_shared_memory(process, counted) : 0);
 }
 
 static uint64_t scratch_memory(int root)

@@ -1,9 +1,11 @@
 """What only the tiers with a kernel of their own do."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -102,6 +104,39 @@ def test_emulation_is_called_no_boundary_even_when_quiet(world):
 def test_clones_of_one_snapshot_have_their_own_random_bytes_and_the_right_time(world):
     seen = [world.run("od -An -tx8 -N8 /dev/urandom; date +%s").stdout.split() for _ in range(2)]
     assert seen[0][0] != seen[1][0] and time.time() - 5 < int(seen[1][1]) <= time.time()
+
+
+@in_guests
+def test_a_pause_stops_threads_that_make_no_calls(world):
+    def ticks():
+        """The most CPU time that any of its processes has used."""
+        used = []
+        for pid in live.runtime():
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/{pid}/stat").read_text().split(")")[-1].split()
+                used.append(int(fields[11]) + int(fields[12]))
+        return max(used)
+
+    world.write({"spin.c": """#include <pthread.h>
+        #include <stdio.h>
+        void *spin(void *unused) { for (;;); }
+        int main(void) {
+            pthread_t thread;
+            for (int i = 0; i < 3; i++) pthread_create(&thread, NULL, spin, NULL);
+            puts("spinning"), fflush(stdout), spin(NULL);
+        }"""})
+    world.host("cc -pthread -o spin spin.c")
+    live = world.live()
+    live.do("timeout 60 ./spin > said & until test -s said; do sleep 0.05; done")
+    first = ticks()
+    wait_until(lambda: ticks() > first + 30, "it to be the busiest")
+    world.berm("pause")
+    time.sleep(0.3)
+    before = ticks()
+    time.sleep(0.5)
+    assert ticks() - before <= 3
+    world.berm("resume")
+    wait_until(lambda: ticks() > before + 10, "it to spin again")
 
 
 @in_a_machine

@@ -63,6 +63,20 @@ def test_a_counting_process_survives_snapshot_fork_pause_and_rewind(world):
     world.exec("test -s count; test ! -e /tmp/note", "bare")
 
 
+@pytest.mark.every_tier("gvisor")
+def test_pausing_a_guest_that_is_making_processes_does_not_crash_it(world):
+    require_ranges()
+    world.create()
+    world.exec("touch count")
+    world.exec(COUNTER, "box", "--detach")
+    world.exec("while :; do /bin/true; done", "box", "--detach")
+    for number in range(8):
+        world.berm("pause", "box")
+        world.berm("snapshot", "box", f"s{number}")
+        world.berm("resume", "box")
+    goes_on(world, "box")
+
+
 def test_memory_that_no_longer_fits_is_left_out_and_the_files_stay(world):
     require_ranges()
     world.create()
