@@ -1,5 +1,6 @@
 """A real agent's run, replayed with the model stopped and no key."""
 
+import json
 import subprocess
 
 import pytest
@@ -9,6 +10,11 @@ from world import BERM, PATIENCE, processes_with, wait_until
 
 STEPS = ["echo 'def add(a, b): return a + b' > sum.py; rm docs/guide.md",
          "python3 -B -m unittest 2>&1; date", "git add -A; git commit -m 'Add a sum'"]
+
+
+def all_answered(cassette):
+    types = [json.loads(line)["type"] for line in cassette.read_text().split("\n")[:-1]]
+    return types.count("request") == types.count("done")
 
 
 @pytest.mark.parametrize("agent, times", [
@@ -58,6 +64,8 @@ def test_an_agent_that_was_killed_resumes_and_no_call_is_paid_twice(world, serve
                                 env=world.env, stdin=subprocess.DEVNULL)
     world.started.append(crashing)
     wait_until(lambda: processes_with(f"tail -f {pause}/on"), "the second step", PATIENCE)
+    # Codex starts a tool before the reply that asked for it has ended.
+    wait_until(lambda: all_answered(cassette), "the reply to end")
     crashing.kill()
     wait_until(lambda: "running" not in world.states().values(), "the sandbox to end")
     (pause / "on").unlink()
