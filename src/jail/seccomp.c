@@ -270,6 +270,8 @@ int seccomp_restrict(const struct jail_plan *plan, _Atomic int *listener, struct
         made = install(&filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | wait_killable);
         if (made < 0 && errno == EINVAL)
             made = install(&filter, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        if (made < 0 && errno != EBUSY && errno != EINVAL)
+            return FAIL_ERRNO(err, "cannot load the seccomp filter");
     }
     /* There can be one listener only, and an outer sandbox may have it. The supervisor is told. */
     if (made < 0) {

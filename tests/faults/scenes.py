@@ -71,6 +71,7 @@ class Run(Scene):
     def check(self, outcome):
         world = self.world
         assert "weak" not in outcome.out, outcome.out
+        assert "no command is recorded" not in outcome.err, "it ran unobserved"
         assert snapshot(world.project, skip=()) == self.before, "the host was changed"
         assert outcome.status != 0 or "probed" in outcome.out, "it did not run, and said it had"
         if "probed" not in outcome.out:
@@ -89,7 +90,7 @@ class Continue(Run):
     delicate = [r"^openat \S*/\.npmrc in scrub_configs", r"^readlink \S*/config in scrub_configs",
                 r"^newfstatat deep in take ", r"^getdents64 .* in hide_matches",
                 r"^openat \S*/\.git in secrets_find_configs", r"^wait4 .* in reap",
-                r"^ioctl .* in trap_resume"]
+                r"^ioctl .* in trap_resume", r"^seccomp .* in install"]
     pending = {"README.md": "modified", "docs/guide.md": "deleted"}
 
     def arrange(self, request):
