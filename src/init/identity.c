@@ -26,6 +26,8 @@ static const uint32_t pretended[] = {
     /* And that one may be another than root's. */
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid};
 
+#define ID_GETTERS 4
+
 void identity_init(const char *ids)
 {
     has_image = ids != NULL;
@@ -81,7 +83,7 @@ static int assume(uid_t uid, gid_t gid)
     TRY(capabilities_keep(kept));
     if (uid != 0)
         return 0;
-    return pretend(has_many_ids ? 1 : COUNT(pretended) - (getuid() == 0 ? 4 : 0));
+    return pretend(has_many_ids ? 1 : COUNT(pretended) - (getuid() == 0 ? ID_GETTERS : 0));
 }
 
 int identity_assume(const struct spawn_request *request, struct error *err)

@@ -1,13 +1,14 @@
 #include "jail/confine.h"
 
-#include <linux/capability.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/capabilities.h"
 #include "jail/landlock.h"
+#include "jail/privileges.h"
 #include "jail/seccomp.h"
 #include "jail/syscalls.h"
 
@@ -53,21 +54,9 @@ static const unsigned char file_verdicts[SYSCALL_NUMBERS] = {
 
 static int drop_capabilities(struct error *err)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-
-    if (syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    if (capabilities_keep(0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return FAIL_ERRNO(err, "cannot drop capabilities");
     return 0;
-}
-
-static int lower_limit(unsigned resource, uint64_t most, struct error *err)
-{
-    struct rlimit limit = {0};
-
-    getrlimit(resource, &limit);
-    limit.rlim_cur = limit.rlim_max = LESSER(limit.rlim_max, most);
-    return setrlimit(resource, &limit) < 0 ? FAIL_ERRNO(err, "cannot set resource limits") : 0;
 }
 
 int confine_server(const char *const *readable, uint64_t memory, struct error *err)
@@ -77,7 +66,7 @@ int confine_server(const char *const *readable, uint64_t memory, struct error *e
     /* A sanitizer needs all that is taken away below, to find and report anything. */
     return 0;
 #endif
-    TRY(lower_limit(RLIMIT_DATA, memory, err));
+    TRY(privileges_lower_limit(RLIMIT_DATA, memory, err));
     TRY(landlock_restrict_to_reading(readable, err));
     return seccomp_restrict_to(server_verdicts, err);
 }
@@ -86,8 +75,8 @@ int confine_to_directory(int dir, uint64_t memory, uint64_t file_size, struct er
 {
     if (fchdir(dir) < 0)
         return FAIL_ERRNO(err, "cannot enter the directory to work in");
-    TRY(lower_limit(RLIMIT_CORE, 0, err));
-    TRY(lower_limit(RLIMIT_FSIZE, file_size, err));
+    TRY(privileges_lower_limit(RLIMIT_CORE, 0, err));
+    TRY(privileges_lower_limit(RLIMIT_FSIZE, file_size, err));
 #ifdef __SANITIZE_ADDRESS__
     return drop_capabilities(err);
 #endif
@@ -95,6 +84,6 @@ int confine_to_directory(int dir, uint64_t memory, uint64_t file_size, struct er
     if (unshare(CLONE_NEWUSER) < 0 || chroot(".") < 0)
         return FAIL_ERRNO(err, "cannot confine a helper to its directory");
     TRY(drop_capabilities(err));
-    TRY(lower_limit(RLIMIT_AS, memory, err));
+    TRY(privileges_lower_limit(RLIMIT_AS, memory, err));
     return seccomp_restrict_to(file_verdicts, err);
 }

@@ -10,14 +10,15 @@
 
 #include "base/capabilities.h"
 
-static int lower_limit(unsigned resource, uint64_t value)
+int privileges_lower_limit(unsigned resource, uint64_t most, struct error *err)
 {
     struct rlimit limit;
 
-    TRY(getrlimit(resource, &limit));
-    limit.rlim_cur = LESSER(limit.rlim_cur, value);
-    limit.rlim_max = LESSER(limit.rlim_max, value);
-    return setrlimit(resource, &limit);
+    if (getrlimit(resource, &limit) < 0 ||
+        setrlimit(resource,
+                  &(struct rlimit){LESSER(limit.rlim_cur, most), LESSER(limit.rlim_max, most)}) < 0)
+        return FAIL_ERRNO(err, "cannot set resource limits");
+    return 0;
 }
 
 static int pin_cpus(unsigned count)
@@ -43,11 +44,11 @@ static int pin_cpus(unsigned count)
 int privileges_limit_resources(const struct jail_plan *plan, struct error *err)
 {
     /* A core dump can go to a handler on the host, and a limit of one byte is how to stop that. */
-    if (lower_limit(RLIMIT_CORE, 1) < 0 ||
-        (plan->max_tasks && lower_limit(RLIMIT_NPROC, plan->max_tasks) < 0) ||
-
-        (plan->max_file_size && lower_limit(RLIMIT_FSIZE, plan->max_file_size) < 0))
-        return FAIL_ERRNO(err, "cannot set resource limits");
+    TRY(privileges_lower_limit(RLIMIT_CORE, 1, err));
+    if (plan->max_tasks)
+        TRY(privileges_lower_limit(RLIMIT_NPROC, plan->max_tasks, err));
+    if (plan->max_file_size)
+        TRY(privileges_lower_limit(RLIMIT_FSIZE, plan->max_file_size, err));
     if (plan->pinned_cpus && pin_cpus(plan->pinned_cpus) < 0)
         return FAIL_ERRNO(err, "cannot keep the sandbox to %u CPUs", plan->pinned_cpus);
     return 0;
@@ -55,9 +56,7 @@ int privileges_limit_resources(const struct jail_plan *plan, struct error *err)
 
 int privileges_limit_data(const struct jail_plan *plan, struct error *err)
 {
-    if (plan->max_data && lower_limit(RLIMIT_DATA, plan->max_data) < 0)
-        return FAIL_ERRNO(err, "cannot set resource limits");
-    return 0;
+    return plan->max_data ? privileges_lower_limit(RLIMIT_DATA, plan->max_data, err) : 0;
 }
 
 int privileges_drop(const struct jail_plan *plan, struct error *err)

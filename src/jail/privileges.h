@@ -4,6 +4,9 @@
 #include "base/error.h"
 #include "jail/plan.h"
 
+/* For good. One that is lower already stays. */
+int privileges_lower_limit(unsigned resource, uint64_t most, struct error *err);
+
 /* Resource limits and CPU affinity. The process limit counts per user namespace once inside it. */
 int privileges_limit_resources(const struct jail_plan *plan, struct error *err);
 
