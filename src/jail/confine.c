@@ -75,7 +75,7 @@ int confine_to_directory(int dir, uint64_t memory, uint64_t file_size, struct er
 {
     if (fchdir(dir) < 0)
         return FAIL_ERRNO(err, "cannot enter the directory to work in");
-    TRY(privileges_lower_limit(RLIMIT_CORE, 0, err));
+    TRY(privileges_forbid_core_dumps(err));
     TRY(privileges_lower_limit(RLIMIT_FSIZE, file_size, err));
 #ifdef __SANITIZE_ADDRESS__
     return drop_capabilities(err);

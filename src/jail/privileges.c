@@ -21,6 +21,15 @@ int privileges_lower_limit(unsigned resource, uint64_t most, struct error *err)
     return 0;
 }
 
+/* A handler on the host gets the dump whatever the limit is, even 0, unless it is just one byte. */
+int privileges_forbid_core_dumps(struct error *err)
+{
+    /* Only a hard limit of 0 refuses this, and that cannot be raised. */
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM)
+        return FAIL_ERRNO(err, "cannot set resource limits");
+    return 0;
+}
+
 static int pin_cpus(unsigned count)
 {
     cpu_set_t allowed;
@@ -43,8 +52,7 @@ static int pin_cpus(unsigned count)
 
 int privileges_limit_resources(const struct jail_plan *plan, struct error *err)
 {
-    /* A core dump can go to a handler on the host, and a limit of one byte is how to stop that. */
-    TRY(privileges_lower_limit(RLIMIT_CORE, 1, err));
+    TRY(privileges_forbid_core_dumps(err));
     if (plan->max_tasks)
         TRY(privileges_lower_limit(RLIMIT_NPROC, plan->max_tasks, err));
     if (plan->max_file_size)

@@ -7,6 +7,8 @@
 /* For good. One that is lower already stays. */
 int privileges_lower_limit(unsigned resource, uint64_t most, struct error *err);
 
+int privileges_forbid_core_dumps(struct error *err);
+
 /* Resource limits and CPU affinity. The process limit counts per user namespace once inside it. */
 int privileges_limit_resources(const struct jail_plan *plan, struct error *err);
 

@@ -85,7 +85,9 @@ static void check_process(void)
         expect(file_has("/proc/self/status", lines[i]), "lacks", lines[i]);
     expect(file_has("/proc/self/setgroups", "deny"), "may call", "setgroups");
     expect(unshare(CLONE_NEWUSER) < 0, "may call", "unshare");
-    expect(getrlimit(RLIMIT_CORE, &core) == 0 && core.rlim_max <= 1, "may dump", "core");
+    expect(getrlimit(RLIMIT_CORE, &core) == 0 && core.rlim_cur == core.rlim_max &&
+               core.rlim_max <= 1,
+           "may dump", "core");
     expect(getsid(0) > 0, "is in", "the caller's session");
     expect(access("/proc/1/root", F_OK) < 0, "can look into", "init");
     expect(!file_has("/proc/self/environ", "SECRET"), "has", "the caller's environment");

@@ -29,6 +29,17 @@ def test_doctor_names_the_landlock_version(user):
     assert f"version {version} guards files" in user.doctor("landlock")["detail"]
 
 
+def test_a_crash_inside_reaches_no_handler_of_core_dumps_on_the_host(user):
+    crash = "sh -c 'kill -SEGV $$' || true"
+    user.sudo(f"""echo '|/bin/touch {user.home}/dumped' >/proc/sys/kernel/core_pattern
+                  echo 1 >/proc/sys/kernel/core_pipe_limit""")  # which has a crash wait for it
+    try:
+        user.sh(f"ulimit -Sc 0; {crash}; rm ~/dumped")
+        user.sh(f"ulimit -Sc 0; berm run -- {crash}; test ! -e ~/dumped")
+    finally:
+        user.sudo("echo core >/proc/sys/kernel/core_pattern")
+
+
 def test_changes_are_contained_then_applied_then_undone(user):
     user.run("echo more >>README.md; rm -r docs; echo new >new.txt")
     assert user.sh("git status --porcelain").out == ""
