@@ -1,6 +1,7 @@
 #include "sandbox/watchdog.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "base/dir.h"
 #include "base/text.h"
@@ -176,8 +177,9 @@ static void watch_cpu(struct watchdog *watchdog, const struct usage *usage, int6
     watchdog->cpu_debt =
         GREATER(watchdog->cpu_debt + used - elapsed / 1000 * share, -50 * NS_PER_MS);
     watchdog->throttled = share % 1000 != 0 && watchdog->cpu_debt > 0;
-    bool crowded = used > 0 && (int64_t)usage->runnable * 1000 > share;
-    watchdog->cpu_busy = crowded ? watchdog->cpu_busy + elapsed : 0;
+    /* On a busy machine, a short interval can pass without a whole tick for the sandbox. */
+    bool crowded = (int64_t)usage->runnable * 1000 > share;
+    watchdog->cpu_busy = crowded ? watchdog->cpu_busy + (used > 0 ? elapsed : 0) : 0;
     if (watchdog->throttled || watchdog->cpu_busy > 200 * NS_PER_MS)
         strike(watchdog, KEY_CPUS, 0, "the sandbox is being slowed");
 }
@@ -219,9 +221,23 @@ static bool disk_needs_count(const struct watchdog *watchdog, int64_t now)
     return now >= watchdog->disk_due || watchdog->disk_used + growth > limit;
 }
 
+/* With that of the children which have ended, since a look may take one. */
+static int64_t own_cpu_time(void)
+{
+    struct rusage children = {0};
+    struct timespec own = {0};
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
+    getrusage(RUSAGE_CHILDREN, &children);
+    return clock_from_timespec(own) +
+           (children.ru_utime.tv_sec + children.ru_stime.tv_sec) * NS_PER_SECOND +
+           (children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000;
+}
+
 void watchdog_look(struct watchdog *watchdog, const struct jail *jail, bool last)
 {
     int64_t now = clock_steady();
+    int64_t spent_before = own_cpu_time();
     bool count_disk = last ? is_chosen(watchdog, KEY_DISK) : disk_needs_count(watchdog, now);
 
     if (cgroup_struck(&watchdog->cgroup, CONTROL_MEMORY))
@@ -239,10 +255,11 @@ void watchdog_look(struct watchdog *watchdog, const struct jail *jail, bool last
         watchdog->disk_asked = now;
         watchdog->disk_free_asked = usage_free_disk(watchdog->sandbox->dir);
     }
-    /* Looking must stay a small share of the machine, however many processes there are. */
+    /* Looking must stay a small share of the machine, however many processes there are. Time spent
+     * waiting for a CPU does not count, or a busy machine would loosen the limits. */
     int64_t after = clock_steady();
     int64_t least = watchdog->dozing ? NS_PER_SECOND : interval(watchdog);
-    int64_t pause = GREATER(least, LESSER(10 * (after - now), NS_PER_SECOND));
+    int64_t pause = GREATER(least, LESSER(10 * (own_cpu_time() - spent_before), NS_PER_SECOND));
     watchdog->next_look = watchdog->status ? INT64_MAX : LESSER(after + pause, deadline(watchdog));
 }
 
