@@ -295,7 +295,13 @@ static void pause_or_resume(struct supervisor *supervisor, struct client *client
     supervisor->paused = paused;
     supervisor->life.used = clock_steady();
     supervisor_show_pause(supervisor);
-    answer(client, 0, &err);
+    /* Init answers once all have stopped. A guest could take its time, and run on meanwhile. */
+    if (paused && !supervisor_has_guest(supervisor)) {
+        request->type = MSG_FREEZE;
+        forward(supervisor, client, request);
+    } else {
+        answer(client, 0, &err);
+    }
 }
 
 void supervisor_kill(struct supervisor *supervisor)
