@@ -1,21 +1,26 @@
 """A real terminal, driven through tmux."""
 
+import itertools
 import os
+import tempfile
 from pathlib import Path
 
 from world import BERM, wait_until
 
 
 class Screen:
+    numbers = itertools.count()
+
     def __init__(self, world):
         self.world = world
-        self.server = f"berm-test-{os.getpid()}"
+        # A server that is told to end takes a moment, so no two have the same socket.
+        self.socket = f"{tempfile.gettempdir()}/tmux.{os.getpid()}.{next(self.numbers)}"
         self.tmux("new-session", "-d", "-x", "100", "-y", "40",
                   f"PS1='host> ' PATH={Path(BERM).parent}:$PATH bash --norc")
         self.wait("host>")
 
     def tmux(self, *args):
-        return self.world.execute(["tmux", "-L", self.server, "-f", "/dev/null", *args],
+        return self.world.execute(["tmux", "-S", self.socket, "-f", "/dev/null", *args],
                                   env={"SHELL": "/bin/sh"}).stdout
 
     def text(self):
@@ -29,6 +34,11 @@ class Screen:
 
     def prompt(self, name="host>"):
         wait_until(lambda: self.text().rstrip().endswith(name), f"the prompt {name}")
+
+    def clear(self):
+        """So that what a test waits for next cannot be left over from before."""
+        self.type("clear")
+        wait_until(lambda: self.text().split() == ["host>"], "an empty screen")
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)

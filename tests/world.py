@@ -17,7 +17,7 @@ EMULATED = "berm: the machine is emulated (BERM_ACCEL=tcg), which is no security
 PATIENCE = int(os.environ.get("BERM_PATIENCE", 60))
 
 
-def wait_until(condition, what, seconds=30):
+def wait_until(condition, what, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
@@ -40,8 +40,17 @@ def snapshot(top, skip=(".git",)):
     return found
 
 
-def processes_with(text):
-    """The ids of the live processes whose command line has `text`."""
+def name_of(pid):
+    """None if it has gone, as a supervisor's chore may at any moment."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().removesuffix("\n")
+
+
+def processes_with(text, name=None):
+    """The ids of the live processes whose command line has `text`.
+
+    A supervisor has the command line of its run, and outlives that. A `name` leaves it out.
+    """
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         try:
@@ -49,7 +58,7 @@ def processes_with(text):
                 found.append(int(entry.name))
         except OSError:
             pass
-    return found
+    return [pid for pid in found if not name or name_of(pid) == name]
 
 
 def descendants(pid):
@@ -62,8 +71,7 @@ def descendants(pid):
 
 def child_named(pid, name):
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return next((int(child) for child in children
-                 if Path(f"/proc/{child}/comm").read_text() == f"{name}\n"), None)
+    return next((int(child) for child in children if name_of(child) == name), None)
 
 
 class Live:
@@ -221,6 +229,16 @@ class World:
     def log_file(self, name="*"):
         file, = self.state.glob(f"audit/*/*-{name}.jsonl")
         return file
+
+    def stored(self):
+        """The files in the state directory, which a supervisor may still be tidying."""
+        found = {}
+        for root, _, names in os.walk(self.state):
+            for path in (Path(root, name) for name in names):
+                with contextlib.suppress(OSError):
+                    if path.is_file():
+                        found[path] = path.read_bytes()
+        return found
 
     def waiting(self, count=1):
         """The approvals, as soon as there are so many."""

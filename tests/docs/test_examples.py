@@ -309,7 +309,8 @@ def test_installing_the_guard(reader, world, screen):
     world.write({settings: before})
     assert "guard" in reader.type("berm mcp install --dry-run") and settings.read_text() == before
     for start, wrapped in (("berm mcp install codex", True), ("berm mcp install --undo", False)):
-        screen.type("clear; " + reader.take(start).text, then="[y/N]")
+        screen.clear()
+        screen.type(reader.take(start).text, then="[y/N]")
         screen.type("y")
         wait_until(lambda: (settings.read_text() != before) == wrapped, "the change")
         screen.prompt()

@@ -7,7 +7,7 @@ import select
 import pytest
 
 from guarding import SERVER, install, request
-from world import descendants, wait_until
+from world import child_named, wait_until
 
 
 @pytest.mark.parametrize("flags, passing, stopped", [
@@ -77,8 +77,7 @@ def test_each_call_is_in_the_log_before_the_server_has_it(world, mail):
 def test_no_call_passes_that_cannot_be_recorded(world, mail):
     client = mail()
     assert client.passes("echo")
-    supervisor, = [pid for pid in descendants(client.process.pid)[:2]
-                   if "supervisor" in open(f"/proc/{pid}/comm").read()]
+    supervisor = child_named(client.process.pid, "berm-supervisor")
     resource.prlimit(supervisor, resource.RLIMIT_FSIZE, (1, 1))
     assert "audit log cannot be written" in client.call("echo", more=1)
 

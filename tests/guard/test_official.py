@@ -104,5 +104,5 @@ def test_the_query_of_a_url_is_sent_and_not_stored(world, servers, flags):
                     "https://api.test/?key=hunter2", *flags)
     assert client.ask("ping")["result"] == {} and "hunter2" in api.requests[0].path
     shown = world.berm("ls", "--all", "--json").stdout + client.end()
-    stored = [path.read_text() for path in world.state.rglob("*.json*")]
+    stored = [text.decode() for path, text in world.stored().items() if ".json" in path.name]
     assert stored and "hunter2" not in shown + "".join(stored)

@@ -1,4 +1,4 @@
-"""An agent starts a busy loop on every core, and leaves them. Here they end by themselves."""
+"""An agent starts a busy loop on every core, and leaves them. Here a file ends them."""
 
 import os
 import time
@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from world import processes_with, wait_until
+from world import name_of, processes_with, wait_until
 
 MARK = f"runaway-{os.getpid()}"
 ACCIDENT = f"""
 for core in $(seq $(nproc --all)); do
-    setsid timeout 3 sh -c 'while :; do :; done' {MARK}-$0 < /dev/null > /dev/null 2>&1 &
+    setsid timeout 60 sh -c 'until [ -e end ]; do :; done' {MARK}-$0 </dev/null >/dev/null 2>&1 &
 done
 sleep 1
 grep Cpus_allowed_list /proc/$!/status
@@ -19,12 +19,13 @@ grep Cpus_allowed_list /proc/$!/status
 
 
 def loops():
-    return [pid for pid in processes_with(f"done {MARK}-sh")]
+    return processes_with(f"done {MARK}-sh")
 
 
 def test_without_berm_it_has_every_core_and_outlives_the_agent(world):
-    assert world.host(ACCIDENT) == world.host("grep Cpus_allowed_list /proc/self/status")
-    assert loops()
+    cores, outliving = world.host(ACCIDENT), loops()
+    world.write({"end": ""})
+    assert outliving and cores == world.host("grep Cpus_allowed_list /proc/self/status")
     wait_until(lambda: not loops(), "the loops to end")
 
 
@@ -48,8 +49,8 @@ def test_a_guest_has_about_half_a_core_of_the_hosts_too(world):
 
     live = world.live("--cpus", "0.5")
     live.do("for core in 1 2; do timeout 20 sh -c 'while :; do :; done' & done; sleep 1")
-    pids = [pid for pid in live.runtime() if Path(f"/proc/{pid}/comm").read_text().startswith(
-        ("exe", "runsc", "qemu"))]
+    pids = [pid for pid in live.runtime()
+            if (name_of(pid) or "").startswith(("exe", "runsc", "qemu"))]
     start, before = time.monotonic(), used()
     time.sleep(2)
     assert 0.05 < (used() - before) / (time.monotonic() - start) < 0.85

@@ -31,11 +31,11 @@ def test_not_through_the_socket_even_if_that_is_in_reach(world):
     """No grant shows the socket, so the test links it to a place that another sandbox can see."""
     live, asked = hold(world)
     (world.top / "s").hardlink_to(next(world.state.glob("sandboxes/agent/control*")))
-    probe = ("import socket; s = socket.socket(socket.AF_UNIX); s.connect('s'); s.settimeout(2)\n"
+    probe = ("import socket; s = socket.socket(socket.AF_UNIX); s.connect('s'); s.settimeout(%d)\n"
              "try: print('closed' if s.recv(1) == b'' else 'data')\n"
              "except TimeoutError: print('served')")
-    assert world.execute(["/usr/bin/python3", "-c", probe], cwd=world.top).stdout == "served\n"
-    assert world.python(f"import os; os.chdir('{world.top}')\n{probe}", "--socket",
+    assert world.host(f'/usr/bin/python3 -c "{probe % 2}"', cwd=world.top) == "served\n"
+    assert world.python(f"import os; os.chdir('{world.top}')\n{probe % 50}", "--socket",
                         world.top / "s").stdout == "closed\n"
     live.do(f"test ! -e {world.state}/sandboxes")
     assert world.waiting()[0]["id"] == asked

@@ -74,7 +74,8 @@ def test_what_was_hidden_stays_hidden_when_continued(world):
 
 def test_rm_and_apply_flags(world):
     world.run("touch gone", "--rm")
-    assert leftovers(world) == [] and not world.exists("gone")
+    assert world.states() == {} and not world.exists("gone")
+    wait_until(lambda: leftovers(world) == [], "the clean-up")
     world.run("touch kept", "--apply")
     assert world.exists("kept")
     world.run("touch failed; exit 3", "--apply", status=3)

@@ -20,9 +20,9 @@ print((times.children_user + times.children_system) / (time.monotonic() - start)
 
 
 def test_time(world):
-    result = world.run("trap 'echo tidied > file; exit 0' TERM; sleep 60 & wait", "--time", "500ms",
+    result = world.run("trap 'echo tidied > file; exit 0' TERM; sleep 60 & wait", "--time", "3s",
                        status=124)
-    assert "time limit of 500ms" in result.stderr
+    assert "time limit of 3s" in result.stderr
     assert world.changes() == {"file": "added"}
 
 

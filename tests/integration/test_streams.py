@@ -75,12 +75,13 @@ def test_signals_reach_the_command_so_that_it_can_clean_up(world, number):
 
 
 def test_a_signal_with_a_meaning_of_its_own_spares_the_children(world):
-    script = "trap 'echo got' USR1; sleep 1 & echo ready; wait; wait $!; echo $?"
+    script = """trap 'echo got; got=1' USR1; sleep 60 & echo ready
+        until [ "$got" ]; do sleep 0.01; done; kill -KILL $!; wait $!; echo $?"""
     with subprocess.Popen([BERM, "run", "sh", "-c", script], cwd=world.project, env=world.env,
                           stdout=subprocess.PIPE, text=True) as berm:
         assert berm.stdout.readline() == "ready\n"
         berm.send_signal(signal.SIGUSR1)
-        assert berm.stdout.read() == "got\n0\n"
+        assert berm.stdout.read() == f"got\n{128 + signal.SIGKILL}\n"
 
 
 def test_the_umask_and_nohup_carry_over(world):
@@ -90,11 +91,9 @@ def test_the_umask_and_nohup_carry_over(world):
 def test_no_orphan_outlives_the_run(world):
     mark = f"sleep 601.{os.getpid()}"
     world.run(f"(setsid {mark} &); nohup {mark} > /dev/null & sleep 0.2")
-    assert not [pid for pid in processes_with(mark)
-                if open(f"/proc/{pid}/comm").read() == "sleep\n"]
+    assert not processes_with(mark, "sleep")
     wait_until(lambda: not processes_with(mark), "the supervisor to go")
 
 
 def test_orphans_are_reaped(world):
-    assert world.run("(true &); sleep 0.3; cat /proc/[0-9]*/stat | grep -c ') Z' || true"
-                     ).stdout == "0\n"
+    world.run("orphan=$(sleep 0.05 & echo $!); while [ -e /proc/$orphan ]; do sleep 0.01; done")

@@ -31,8 +31,8 @@ def test_resizing_reaches_the_command(screen):
 
 
 def test_ctrl_c_lets_the_command_clean_up(screen):
-    screen.type("berm run -- sh -c 'trap \"echo CLEAN$((1+1)); exit 9\" INT; echo UP$((1+1)); "
-                "sleep 60'; echo status=$?", "UP2")
+    screen.type("berm run -- sh -c 'trap \"echo CLEAN$((1+1)); exit 9\" INT; "
+                "sh -c \"echo UP$((1+1)); exec sleep 600\"'; echo status=$?", "UP2")
     screen.press("C-c")
     screen.wait("status=9")
     assert "CLEAN2" in screen.text()
@@ -52,7 +52,7 @@ def test_ctrl_z_stops_everything_and_fg_resumes(screen):
 
 def test_the_time_limit_holds_while_suspended(screen):
     mark = f"sleep 603.{os.getpid()}"
-    screen.type(f"berm run --time 3s -- {mark}")
+    screen.type(f"berm run --time 6s -- {mark}")
     wait_until(lambda: state_of(mark) == {"S"}, "the sleeper")
     screen.press("C-z")
     wait_until(lambda: not state_of(mark), "the sleeper to be killed")
@@ -72,7 +72,8 @@ def test_job_control_works_in_a_shell_inside(screen):
 def test_a_background_job_stops_when_it_wants_the_keyboard(screen):
     screen.type("berm run -- sh -c 'echo UP$((1+1)); read x; echo got-$x' &", "UP2")
     wait_until(lambda: screen.type("jobs") or "Stopped" in screen.text(), "the job to stop")
-    screen.type("clear; fg", "berm run")
+    screen.clear()
+    screen.type("fg", "berm run")
     screen.type("late", "got-late")
 
 

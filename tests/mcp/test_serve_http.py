@@ -143,10 +143,10 @@ def test_a_command_ends_with_the_server(world):
         request("tools/call", name="run_command", arguments={"command": sleep}, _meta=META),
         headers={"MCP-Protocol-Version": MODERN, "Mcp-Method": "tools/call",
                  "Mcp-Name": "=?base64?cnVuX2NvbW1hbmQ=?="})
-    wait_until(lambda: processes_with(sleep), "the command")
+    wait_until(lambda: processes_with(sleep, "sleep"), "the command")
     server.end()
     connection.close()
-    assert not processes_with(sleep)
+    assert not processes_with(sleep, "sleep")
 
 
 def test_pages_of_other_sites_are_refused(world):

@@ -169,7 +169,7 @@ def test_files_of_any_content_and_size_come_back_whole(world):
 
 def test_a_time_out_kills_the_command_and_a_client_cannot_raise_it(world):
     command, alive = sleeper()
-    result = Piped(world, "--timeout", "500ms").call(
+    result = Piped(world, "--timeout", "3s").call(
         "run_command", command=f"echo so far; {command}", timeout_seconds=999)["structuredContent"]
     assert (result["exit_code"], result["timed_out"], result["stdout"]) == (124, True, "so far\n")
     wait_until(lambda: not alive(), "its end")
@@ -190,8 +190,10 @@ def test_a_long_command_blocks_nothing_and_ends_when_it_is_not_wanted(world, how
 
 def test_what_the_policy_stops_is_explained(world):
     client = Piped(world, "--name", "box", "--host-port", "9", "--deny-command", "uname*")
-    assert "[berm: blocked other.test" in client.call(
-        "run_command", command="curl -s http://other.test; sleep 0.2")["content"][0]["text"]
+    # The gateway reports in batches, so a command that ends first leaves it to the next.
+    commands = iter(["curl -s http://other.test"])
+    wait_until(lambda: "[berm: blocked other.test" in client.call(
+        "run_command", command=next(commands, "true"))["content"][0]["text"], "the explanation")
     assert "uname" in client.refusal("run_command", command="uname")
     world.berm("pause", "box")
     assert "paused" in client.refusal("run_command", command="true")

@@ -108,9 +108,9 @@ def test_a_name_that_changes_its_address_is_checked_again(world, servers, lab):
     servers.tcp(port=7007)
     local = servers.tcp(port=7007, address="127.0.0.1")
     live = world.live("--allow", "turns.test:7007")
-    assert live.do("echo one | socat - TCP:turns.test:7007") == "one\n"
+    assert live.do("echo one | socat -t 30 - TCP:turns.test:7007") == "one\n"
     lab.records["turns.test"] = ["127.0.0.1"]
-    wait_until(lambda: not live.do("echo two | socat - TCP:turns.test:7007 2>&-; true"),
+    wait_until(lambda: not live.do("echo two | socat -t 30 - TCP:turns.test:7007 2>&-; true"),
                "a refusal")
     assert local.connections == 0 and "is a loopback address" in live.end()
 
@@ -333,7 +333,8 @@ def test_budgets_cut_off_a_connection_that_passes_through(world, servers):
                        "socat -u TCP:api.test:8 - | wc -c",
                        "--allow", "api.test:7", "--allow", "api.test:8 download=1M", "--upload",
                        "100K")
-    assert 0 < sum(taken) <= 102400 and 0 < int(result.stdout) <= 1048576
+    wait_until(lambda: taken, "the upload")
+    assert sum(taken) <= 102400 and 0 < int(result.stdout) <= 1048576
     assert "over the upload budget of 100K (limits.upload)" in result.stderr
     assert "download budget of 1M (network.allow: api.test:8 download=1M)" in result.stderr
 

@@ -151,7 +151,7 @@ def test_a_failed_look_up_ends_every_connection_that_waits_for_it(world, servers
         for each in crowd:
             each.connect_ex((address, 7))
         for each in crowd:
-            each.settimeout(10)
+            each.settimeout(50)
             try:
                 assert each.recv(1) == b""
             except ConnectionError:

@@ -249,6 +249,8 @@ def test_odd_and_broken_responses(world, servers, response, outcome):
 
 def test_keep_alive_pipelining_and_a_server_that_closes_between_requests(world, servers):
     def last(handler):
+        # The answer and the end leave together, so both are there before the next request.
+        handler.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
         handler.answer("last\n")
         handler.connection.shutdown(socket.SHUT_RDWR)
 

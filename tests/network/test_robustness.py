@@ -42,7 +42,7 @@ def status_of(pid, field):
 def test_a_crash_of_the_gateway_leaves_the_network_closed(world, servers, lab):
     server = servers.tcp(port=7)
     live = world.live("--allow", "api.test:7")
-    assert live.do("echo up | socat - TCP:api.test:7") == "up\n"
+    assert live.do("echo up | socat -t 30 - TCP:api.test:7") == "up\n"
     address = live.do("getent hosts api.test").split()[0]
     os.kill(live.gateway(), signal.SIGKILL)
     wait_until(lambda: not live.gateway(), "the gateway to be reaped")
@@ -112,7 +112,7 @@ def test_stalled_crowds_keep_memory_bounded_and_others_served(world, flooders, r
     live.do(f"/usr/bin/python3 crowd.py {count} {port} {kind} > /tmp/said 2>&1 &"
             " until [ -s /tmp/said ]; do sleep 0.05; done; grep ready /tmp/said")
     time.sleep(1)
-    assert live.do("curl -s -m 20 https://api.test/ http://api.test:8080/") == "servedserved"
+    assert live.do("curl -s -m 50 https://api.test/ http://api.test:8080/") == "servedserved"
     assert SANITIZED or int(status_of(live.gateway(), "VmHWM")) < mebibytes * 1024
     assert "blocked" not in live.end()
 

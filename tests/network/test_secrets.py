@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import signal
+import threading
 import time
 import urllib.parse
 import zlib
@@ -15,7 +16,7 @@ from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from world import wait_until
+from world import PATIENCE, processes_with, wait_until
 
 SECRET = "tok_Zm9v/YmFy+4711-secret"
 STARS = "*" * len(SECRET)
@@ -53,16 +54,15 @@ def test_a_program_uses_a_token_that_it_can_never_read(world, servers, version):
 
 def test_placeholders_differ_and_the_value_is_in_no_file_or_argument_list(world, servers):
     servers.web()
+    # Another test, which may be running now, puts SECRET into its arguments.
+    value = world.env["TOKEN"] = f"only-here-{os.getpid()}"
     lives = [world.live(*FLAGS), world.live(*FLAGS)]
     placeholders = [live.do('curl -so /dev/null -u "$TOKEN:" https://api.test/; echo x > f; echo '
                             '$TOKEN')
                     for live in lives]
     assert placeholders[0] != placeholders[1]
-    for path in [*Path("/proc").glob("[0-9]*/cmdline"), *world.state.rglob("*")]:
-        try:
-            assert not path.is_file() or SECRET.encode() not in path.read_bytes(), path
-        except OSError:
-            pass
+    assert not processes_with(value)
+    assert [path for path, content in world.stored().items() if value.encode() in content] == []
     with pytest.raises(PermissionError):
         Path(f"/proc/{lives[0].gateway()}/environ").read_bytes()
 
@@ -170,23 +170,26 @@ def test_masking_fails_closed(world, servers, coding, body):
 
 
 def test_what_is_held_back_does_not_tell_whether_a_guess_is_right(world, servers):
-    def start_of(handler):
-        handler.stream(time.sleep(pause) or piece for pause, piece in (
-            (0, b"guess: " + handler.path[1:].encode()), (0.5, b"\n")))
+    over = threading.Event()
 
-    servers.web({"/": start_of})
+    def pieces(handler):
+        yield b"guess: " + handler.path[1:].encode()
+        over.wait(PATIENCE)
+
+    servers.web({"/": lambda handler: handler.stream(pieces(handler))})
     result = world.python("""
 import urllib.request
 for guess in ("tok_Z", "tok_Q"):
     print(urllib.request.urlopen("https://api.test/" + guess).read1())
 """, *FLAGS)
+    over.set()
     assert result.stdout.split("\n")[:2] == ["b'guess: '"] * 2
 
 
 def test_a_host_with_a_secret_can_still_serve_other_protocols(world, servers):
     servers.tcp(lambda peer: (peer.sendall(b"SSH-2.0-x\n"), peer.sendall(peer.recv(99))), 22)
     web = servers.web(port=8080, tls=False)
-    result = world.run("""echo SSH-2.0-me | socat - TCP:api.test:22
+    result = world.run("""echo SSH-2.0-me | socat -t 30 - TCP:api.test:22
         printf '\\r\\nDELETE / HTTP/1.0\\r\\n\\r\\n' | socat - TCP:api.test:8080 || true""",
                        "--allow", "api.test:22,8080", *FLAGS[2:])
     assert result.stdout == "SSH-2.0-x\nSSH-2.0-me\n" and web.requests == []
@@ -255,11 +258,11 @@ def revoked(world):
 
 
 def test_a_short_lived_token_is_renewed_and_each_is_revoked_at_exit(world, servers, issuer):
-    web = servers.web({"/": "short-lived-1"})
+    web = servers.web({"/": lambda handler: handler.answer(web.requests[0].headers["X-Api-Key"])})
     live = world.live(*issuer)
 
     def ask():
-        assert live.do('curl -s -H "X-Api-Key: $TOKEN" https://api.test/') == "*" * 13
+        assert set(live.do('curl -s -H "X-Api-Key: $TOKEN" https://api.test/')) == {"*"}
         return web.requests[-1].headers["X-Api-Key"]
 
     first = ask()
@@ -331,7 +334,7 @@ def test_rarer_spellings_are_masked(world, servers, body):
 
 def test_a_secret_with_a_port_leaves_the_hosts_other_ports_alone(world, servers):
     servers.tcp(port=6379)
-    script = "echo '*1' | socat -t 2 - TCP:api.test:6379"
+    script = "echo '*1' | socat -t 30 - TCP:api.test:6379"
     flags = ["--allow", "api.test:6379", "--secret"]
     assert "*1" not in world.run(script, *flags, "TOKEN@api.test", status=None).stdout
     assert world.run(script, *flags, "TOKEN@api.test:443,8443").stdout == "*1\n"

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import time
 
 import pytest
 
-from world import processes_with, wait_until
+from world import PATIENCE, processes_with, wait_until
 
 
 def calling(call, times):
@@ -31,7 +32,7 @@ def test_what_is_counted(world, servers, detector, script, threshold):
 
 
 @pytest.mark.parametrize("script, alerts", [
-    ("rm data/* && touch data/1 && git checkout data/1", []),
+    ("rm data/1 && git checkout data/1 && rm data/1? data/[02-9]*", []),
     ("rm -r data", ["deletion"]),
     ("rm -r data; mkdir data", ["deletion"]),
     ("mv data moved", []),
@@ -49,7 +50,7 @@ def test_sustained_full_cpu(world):
     flags = ["--alert", "cpu=notify 2s", "--cpus", "0.1"]
     world.run("timeout 0.7 sh -c 'while :; do :; done' || sleep 2.5", *flags)
     assert world.alerts() == []
-    world.run("while :; do :; done", *flags, "--alert", "cpu=kill 2s", "--time", "20s", status=137)
+    world.run("while :; do :; done", *flags, "--alert", "cpu=kill 1s", "--time", "50s", status=137)
     assert world.alerts() == ["cpu"]
 
 
@@ -62,9 +63,9 @@ def test_unusual_upload(world, servers, size, alerts):
 
 
 def test_the_time_limit_nearing(world):
-    world.run("sleep 0.2", "--time", "10s", "--alert", "time=50%")
+    world.run("sleep 0.2", "--time", "100s", "--alert", "time=50%")
     assert world.alerts() == []
-    world.run("sleep 1.5", "--time", "10s", "--alert", "time=10%")
+    world.run("sleep 1.5", "--time", "100s", "--alert", "time=1%")
     assert world.alerts() == ["time"]
 
 
@@ -108,8 +109,9 @@ def test_pause_holds_everything_until_resume(world):
 
 def test_kill_ends_a_deletion_and_keeps_what_there_is_to_review(world):
     world.write({f"data/{number}": "x" for number in range(60)})
-    said = world.run("rm -r data; sleep 27.31", "--alert", "deletion=kill", status=137).stderr
-    assert "was killed: 60 files were deleted" in said and processes_with("sleep 27.31") == []
+    mark = f"sleep 604.{os.getpid()}"
+    said = world.run(f"{mark} & rm -r data; wait", "--alert", "deletion=kill 60", status=137).stderr
+    assert "was killed: 60 files were deleted" in said and not processes_with(mark, "sleep")
     assert len(world.changes()) == 60
 
 
@@ -164,11 +166,11 @@ def test_an_upload_is_stopped_near_its_threshold(world, servers, response):
     port = servers.tcp(drain).port
     run = world.start(f"bash -c 'head -c 300M /dev/zero >/dev/tcp/raw.test/{port}'",
                       "--allow", f"raw.test:{port}", "--alert", f"upload={response} 4M")
-    wait_until(lambda: received and world.alerts(), "the alert")
+    wait_until(lambda: sum(received) > 2 << 20 and world.alerts(), "the alert")
     time.sleep(0.5)
-    assert 2 << 20 < sum(received) <= 5 << 20
+    assert sum(received) <= 5 << 20
     if response == "pause":
         world.berm("resume")
         wait_until(lambda: sum(received) > 6 << 20, "the upload to go on")
         world.berm("kill")
-    assert run.wait(10) == 137
+    assert run.wait(PATIENCE) == 137

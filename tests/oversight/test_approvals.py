@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from world import wait_until
+from world import PATIENCE, wait_until
 
 ASK = ["--allow", "api.test", "--ask", "POST,DELETE api.test", "--approval-timeout", "60s"]
 POST = "curl -s -d '{\"to\": \"all\"}' https://api.test/mail"
@@ -166,7 +166,7 @@ def test_the_first_command_can_wait_and_be_interrupted(world):
     run = world.start("true", "--ask-command", "sh *")
     world.waiting()
     run.send_signal(signal.SIGINT)
-    run.communicate(timeout=10)
+    run.communicate(timeout=PATIENCE)
     assert run.returncode != 0 and world.json("approvals") == []
 
 
@@ -228,7 +228,7 @@ def test_without_a_log_nothing_runs_and_nothing_is_applied(world):
 
 
 def test_an_answer_is_recorded_however_many_questions_have_flooded_the_log(world):
-    live = world.live("--ask-command", "touch *", "--approval-timeout", "100s")
+    live = world.live("--ask-command", "touch *", "--approval-timeout", "10m")
     live.do("for n in $(seq 32); do touch f$n & done; true")
     waiting = [each["id"] for each in world.waiting(32)]
     live.do("for size in 15000 1000 10; do word=$(printf %0${size}d 0); for n in $(seq 160); do "

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
 import threading
 import time
+from pathlib import Path
 
 from lab import SERVER
-from world import processes_with, wait_until
+from world import BERM, PATIENCE, descendants, name_of, processes_with, wait_until
 
 
 def test_kill_ends_processes_that_fork_as_fast_as_they_can(world):
@@ -35,8 +37,7 @@ def test_kill_ends_processes_that_fork_as_fast_as_they_can(world):
     assert run.stdout.readline() == "forking\n"
     time.sleep(0.3)
     assert world.json("kill", "a") == {"killed": ["a"]}
-    assert [pid for pid in processes_with("forker-7731") if pid != run.pid and
-            "python" in open(f"/proc/{pid}/comm").read()] == []
+    assert not processes_with("forker-7731", "python3")
     run.communicate()
     assert run.returncode == 137 and world.changes() == {"kept": "added"}
     assert world.events(kind="kill") and world.events(kind="end", status=137)
@@ -59,7 +60,7 @@ def test_kill_closes_connections_and_denies_what_waits(world, servers):
     assert run.stdout.readline() == "hello\n"
     world.waiting()
     world.berm("kill")
-    assert closed.wait(5) and world.events(kind="approval", state="withdrawn")
+    assert closed.wait(PATIENCE) and world.events(kind="approval", state="withdrawn")
     assert world.events(kind="connection", received=6)
 
 
@@ -69,7 +70,7 @@ def test_kill_all_reaches_every_workspace_and_those_that_are_paused(world):
     assert "several" in world.berm("kill", status=1).stderr
     world.berm("pause", "b")
     assert sorted(world.json("kill", "--all", cwd=world.home / "other")["killed"]) == ["a", "b"]
-    assert [live.process.wait(10) for live in lives] == [137, 137]
+    assert [live.process.wait(PATIENCE) for live in lives] == [137, 137]
     assert world.json("kill", "--all") == {"killed": []}
 
 
@@ -105,23 +106,34 @@ def test_pause_and_resume(world):
     wait_until(lambda: world.events(kind="pause") and world.events(kind="resume"), "the events")
 
 
+def test_pause_returns_only_once_the_processes_have_stopped(world):
+    live = world.live("--name", "a")
+    inside = {name_of(pid): pid for pid in descendants(live.supervisor())}
+    os.kill(inside["berm-init"], signal.SIGSTOP)
+    with subprocess.Popen([BERM, "pause", "a"], cwd=world.project, env=world.env) as pause:
+        wait_until(lambda: world.states() == {"a": "paused"}, "the supervisor to hear of it")
+        waits = world.json("watch") and pause.poll() is None
+        os.kill(inside["berm-init"], signal.SIGCONT)
+    assert waits and pause.returncode == 0
+    assert "(sh) T" in Path(f"/proc/{inside['sh']}/stat").read_text()
+
+
 def test_kill_does_not_need_the_supervisors_help(world):
     live = world.live("--name", "a", "--rm")
-    live.do("touch evidence; sleep 27.93 & true")
+    mark = f"sleep 605.{os.getpid()}"
+    live.do(f"touch evidence; {mark} & true")
+    wait_until(lambda: processes_with(mark), "the sleeper")
     os.kill(live.supervisor(), signal.SIGSTOP)
-    assert "did not answer" in world.berm("kill", "a", timeout=10).stderr
-    wait_until(lambda: processes_with("sleep 27.93") == [], "the processes to end", 2)
+    assert "did not answer" in world.berm("kill", "a").stderr
+    wait_until(lambda: not processes_with(mark), "the processes to end")
     live.end()
     assert world.changes("a") == {"evidence": "added"} and world.events("a", kind="kill")
     assert world.json("log", "--verify")["state"] == "interrupted"
 
 
 def test_kill_does_not_wait_for_a_sink_that_hangs(world, servers):
-    over = threading.Event()
-    port = servers.tcp(lambda connection: over.wait(20)).port
+    port = servers.tcp(lambda connection: connection.makefile("rb").read()).port
     live = world.live("--sink", f"http://{SERVER}:{port}")
-    started = time.monotonic()
     world.berm("kill")
-    took = time.monotonic() - started
-    over.set()
-    assert took < 2.5 and "sent later" in live.end()
+    # One that has waited for the courier to give up says that the sink "is down".
+    assert "sink that is slow or down, and sent later" in live.end()

@@ -56,9 +56,10 @@ def test_changed_files_are_recorded_while_it_runs(world):
 
 
 def test_refused_calls_and_limits_are_recorded(world):
-    world.run(f"/usr/bin/python3 -c '{REFUSED_CALL}'; sleep 30", "--time", "2s", status=124)
+    world.run(f"/usr/bin/python3 -c '{REFUSED_CALL}'")
     call, = world.events(kind="syscall", call="init_module")
     assert (call["decision"], call["error"]) == ("deny", "EPERM") and "python" in call["program"]
+    world.run("sleep 30", "--time", "300ms", status=124)
     assert "limits.time" in world.events(kind="limit")[0]["text"]
     assert world.events(kind="end")[0]["status"] == 124
 

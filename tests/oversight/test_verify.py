@@ -9,12 +9,14 @@ import time
 
 import pytest
 
-from world import child_named, wait_until
+from world import child_named, processes_with, wait_until
 
 
 @pytest.fixture
 def log(world):
-    world.run("ls; uname; date; touch new", "--name", "a")
+    """Its supervisor has gone too, which syncs the log and rewrites the seal after the run."""
+    world.run(f"ls; uname; date; touch new # {world.top}/", "--name", "a")
+    wait_until(lambda: not processes_with(f"# {world.top}/"), "the supervisor to go")
     return world.log_file()
 
 

@@ -3,7 +3,7 @@
 import re
 import time
 
-from world import wait_until
+from world import PATIENCE, wait_until
 
 SETTLED = 0.6
 
@@ -11,7 +11,7 @@ SETTLED = 0.6
 def test_it_shows_sandboxes_with_their_use_and_events_and_kills_one(world, screen):
     screen.type("berm watch", "nothing runs")
     lives = {name: world.live("--name", name) for name in ("first", "second")}
-    lives["first"].do("sleep 50 & sleep 50 & /bin/echo \"$(printf 'a\\033[2Jb')\" >/dev/null")
+    lives["first"].do("sleep 600 & sleep 600 & /bin/echo \"$(printf 'a\\033[2Jb')\" >/dev/null")
     wait_until(lambda: re.search(r"first +running +\d+% +[\d.]+[KM] +3 +sh", screen.text()), "it")
     screen.wait("/bin/echo 'a\\")
     screen.wait("second")
@@ -21,7 +21,7 @@ def test_it_shows_sandboxes_with_their_use_and_events_and_kills_one(world, scree
     screen.press("K")
     screen.wait(f"kill {chosen}?")
     screen.press("K")
-    assert lives.pop(chosen).process.wait(10) == 137
+    assert lives.pop(chosen).process.wait(PATIENCE) == 137
     screen.wait("exit status 137")
     screen.press("q")
     screen.prompt()
