@@ -250,7 +250,7 @@ static int ship_log(struct round *round, const char *path, bool is_own, bool is_
     int result = 0;
 
     TRY(log_open(round->state, path, false, &log, err));
-    AUTO_FD lock = sinks_load(&log, &stored);
+    AUTO_FD lock __attribute__((unused)) = sinks_load(&log, &stored);
     json_object_foreach (json_object_get(stored, "sent"), address, sent) {
         if (is_own)
             strv_add(&round->own, address);

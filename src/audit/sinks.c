@@ -43,7 +43,7 @@ int sinks_store(const struct log *log, const json_t *stored, struct error *err)
 int sinks_add(const struct log *log, const struct strv *addresses, struct error *err)
 {
     AUTO_JSON *stored = NULL;
-    AUTO_FD lock = sinks_load(log, &stored);
+    AUTO_FD lock __attribute__((unused)) = sinks_load(log, &stored);
     json_t *sent = json_object_get(stored, "sent");
 
     STRV_EACH (address, addresses)

@@ -184,7 +184,6 @@ int mcp_install_command(struct invocation *call, struct error *err)
     struct installer installer = {&call->state, call->project.workspace, berm,
                                   cli_has(call, "undo"), only};
     installer_survey(&installer, &configs);
-    AUTO_JSON *names = installer.names;
     size_t changed = make_plans(call, &installer, &configs, &plans, files);
     bool goes_on = changed && !cli_has(call, "dry-run");
     int result = goes_on && !cli_has(call, "yes") ? confirm(changed, err) : 0;
@@ -195,5 +194,6 @@ int mcp_install_command(struct invocation *call, struct error *err)
     AUTO_JSON *report = json_pack("{sO}", "files", files);
     if (cli_has(call, "json"))
         json_print(report);
+    json_decref(installer.names);
     return result;
 }

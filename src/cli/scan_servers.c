@@ -1,4 +1,5 @@
 /* Findings about MCP servers. The judgements are those of clients/, which `score` shares. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -22,10 +23,10 @@ static void judge(const struct client_servers *servers, const struct client_serv
 {
     struct client_package package = server->command ? client_package(server->command, &server->args)
                                                     : (struct client_package){0};
-    AUTO_FREE char *spec = package.spec;
     AUTO_FREE char *name = text_format("%.60s", server->name);
     struct finding finding = {.path = "", .excerpt = name, .line = GREATER(server->line, 1)};
 
+    free(package.spec);
     if (package.pinning == PINNING_FLOATING) {
         finding.rule = "unpinned-server";
         finding.reason =

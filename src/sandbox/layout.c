@@ -122,8 +122,9 @@ static void set_options(struct layout *layout)
     plan->view = text_copy(layout->sandbox->workspace);
     plan->nesting = policy_number(policy, KEY_NESTING) == NESTING_ALLOWED;
     plan->landlock_required = policy_number(policy, KEY_LANDLOCK) == REQUIRED;
-    plan->observation =
-        layout->uplink ? OBSERVE_COMMANDS + policy_number(policy, KEY_LEVEL) : OBSERVE_NOTHING;
+    plan->observation = layout->uplink
+                            ? OBSERVE_COMMANDS + (unsigned)policy_number(policy, KEY_LEVEL)
+                            : OBSERVE_NOTHING;
     plan->trap_renames = !layout->sandbox->copy || layout->image || layout->sandbox->home;
     if (plan->landlock_required && !plan->nesting && landlock_version() == 1)
         strv_add(&layout->warnings,

@@ -267,12 +267,11 @@ static void take_answer(struct supervisor *supervisor, struct client *client,
                         struct message *request)
 {
     const char *id = message_text(request);
-    uint64_t scope = message_number(request);
+    uint64_t number = message_number(request);
+    enum approval_scope scope = number < SCOPE_COUNT ? (enum approval_scope)number : SCOPE_DENIED;
     struct error err;
 
-    answer(client,
-           approvals_answer(supervisor, id, scope < SCOPE_COUNT ? scope : SCOPE_DENIED, &err),
-           &err);
+    answer(client, approvals_answer(supervisor, id, scope, &err), &err);
 }
 
 void supervisor_show_pause(struct supervisor *supervisor)

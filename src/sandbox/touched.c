@@ -96,7 +96,8 @@ static bool is_tracked(struct search *search, const char *path)
     return strv_search(&search->tracked, path);
 }
 
-static void add_entry(struct buf *listing, int change, int marks, const char *path, bool is_dir)
+static void add_entry(struct buf *listing, enum change change, int marks, const char *path,
+                      bool is_dir)
 {
     buf_add(listing, (char[]){(char)change, (char)(marks | NEVER_ZERO)}, 2);
     buf_add_text(listing, path);
@@ -338,7 +339,7 @@ static void tell(const char *before, const char *now, struct buf *news)
     bool is_gone = now[0] == DELETED;
 
     if (!before && (now[1] & FRESH || !(now[1] & VEILED)))
-        add_entry(news, now[0], now[1], PATH_OF(now), false);
+        add_entry(news, (enum change)now[0], now[1], PATH_OF(now), false);
     else if (before && was_gone != is_gone)
         add_entry(news, is_gone ? DELETED : ADDED, now[1], PATH_OF(now), false);
     else if (before && !is_gone &&
