@@ -57,8 +57,7 @@ static char *branch_of(const struct state *state, const struct job *job, const c
 {
     AUTO_FREE char *layer = layers_read_reference(job->dir, side);
 
-    return text_format("%s/" STATE_LAYERS "/%s/" LAYER_DATABASES "/%s", state->path,
-                       layer ? layer : "?", job->name);
+    return offshoot_stored_path(state, layer ? layer : "?", job->name);
 }
 
 static int open_jobs(struct jobs *jobs, const char *path, struct error *err)

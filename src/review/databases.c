@@ -237,8 +237,7 @@ int databases_rehearse(const struct review *review, const struct sandbox *trial,
     STRV_EACH (name, names)
         TRY(start_afresh(review, name, into, err));
     FOR_EACH (database, &review->databases) {
-        AUTO_FREE char *branch =
-            text_format("%s/" SANDBOX_LAYER "/" LAYER_DATABASES "/%s", trial->path, database->name);
+        AUTO_FREE char *branch = offshoot_path(trial, database->name);
 
         if (database->selected && strv_has(names, database->name))
             TRY(databases_rehearse_on(review, database, branch, err));

@@ -67,6 +67,9 @@ void database_free(struct database *database);
 
 /* The rest is in offshoots.c, and is about branches. */
 
+/* The absolute path of the branch in a sandbox's own layer, and of its copy in a stored layer. */
+char *offshoot_path(const struct sandbox *sandbox, const char *name);
+char *offshoot_stored_path(const struct state *state, const char *layer, const char *name);
 /* Makes a branch that is the same as the base, as the new directory `name` in `dir`. */
 int offshoot_make(const struct database *database, int dir, const char *name, struct error *err);
 

@@ -24,11 +24,6 @@ static void read_lineage(const char *branch, struct strv *lines)
         strv_split(lines, buf_text(&text), "\n");
 }
 
-static char *branch_in(const struct state *state, const char *layer, const char *name)
-{
-    return text_format("%s/" STATE_LAYERS "/%s/" LAYER_DATABASES "/%s", state->path, layer, name);
-}
-
 int lineage_add(int own_layer, const char *name, const char *line, struct error *err)
 {
     AUTO_FREE char *path = text_format(LAYER_DATABASES "/%s/" LINEAGE, name);
@@ -74,10 +69,9 @@ bool lineage_descends(const char *branch, const char *from)
 char *lineage_find_twin(const struct sandbox *sandbox, const char *name)
 {
     const struct state *state = sandbox->state;
-    AUTO_FREE char *own =
-        text_format("%s/" SANDBOX_LAYER "/" LAYER_DATABASES "/%s", sandbox->path, name);
+    AUTO_FREE char *own = offshoot_path(sandbox, name);
     AUTO_FREE char *merged = offshoot_merged(sandbox, name);
-    AUTO_FREE char *merged_branch = branch_in(state, merged ? merged : "", name);
+    AUTO_FREE char *merged_branch = offshoot_stored_path(state, merged ? merged : "", name);
     AUTO_FREE char *job = text_format(DATABASE_JOBS "/%s/" DATABASE_AFTER, name);
     AUTO_FD applies = dir_open_beneath(state->dir, STATE_APPLIES);
     AUTO_JOURNAL journal = JOURNAL_INIT;
@@ -94,7 +88,7 @@ char *lineage_find_twin(const struct sandbox *sandbox, const char *name)
                                     ? NULL
                                     : layers_read_reference(journal.dir, job);
         AUTO_FREE char *branch =
-            after && !strv_has(&lines, after) ? branch_in(state, after, name) : NULL;
+            after && !strv_has(&lines, after) ? offshoot_stored_path(state, after, name) : NULL;
         AUTO_STRV theirs = {0};
 
         if (branch && journal.sandbox_created != sandbox->created)

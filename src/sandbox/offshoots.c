@@ -11,17 +11,22 @@
 #include "sandbox/databases.h"
 #include "sandbox/stewards.h"
 
-static char *path_of(const char *name, const char *file)
+char *offshoot_path(const struct sandbox *sandbox, const char *name)
 {
-    return text_format(SANDBOX_LAYER "/" LAYER_DATABASES "/%s%s%s", name, *file ? "/" : "", file);
+    return text_format("%s/" SANDBOX_DATABASES "/%s", sandbox->path, name);
 }
 
-/* For a sandbox that is only listed, and so holds no descriptor, as well. */
-static char *absolute_path_of(const struct sandbox *sandbox, const char *name, const char *file)
+char *offshoot_stored_path(const struct state *state, const char *layer, const char *name)
 {
-    AUTO_FREE char *path = path_of(name, file);
+    return text_format("%s/" STATE_LAYERS "/%s/" LAYER_DATABASES "/%s", state->path, layer, name);
+}
 
-    return path_join(sandbox->path, path);
+/* By its path, since a sandbox that is only listed holds no descriptor. */
+static char *base_of(const char *branch)
+{
+    AUTO_FREE char *reference = path_join(branch, DATABASE_BASE);
+
+    return layers_read_reference(AT_FDCWD, reference);
 }
 
 /* Sockets, FIFOs and a sandbox's links are left out. */
@@ -67,7 +72,7 @@ int offshoot_make(const struct database *database, int dir, const char *name, st
 
 int offshoot_capture(const struct sandbox *sandbox, const char *name, int layer, struct error *err)
 {
-    AUTO_FREE char *path = path_of(name, "");
+    AUTO_FREE char *path = path_join(SANDBOX_DATABASES, name);
     AUTO_FD branch = dir_open_beneath(sandbox->dir, path);
     AUTO_FD to = dir_make(layer, LAYER_DATABASES, 0700);
     AUTO_FD frozen = -1;
@@ -125,11 +130,10 @@ char *offshoot_merged(const struct sandbox *sandbox, const char *name)
 
     if (!layer)
         return NULL;
-    AUTO_FREE char *own = absolute_path_of(sandbox, name, DATABASE_BASE);
-    AUTO_FREE char *other =
-        text_format(STATE_LAYERS "/%s/" LAYER_DATABASES "/%s/" DATABASE_BASE, layer, name);
-    AUTO_FREE char *own_base = layers_read_reference(AT_FDCWD, own);
-    AUTO_FREE char *other_base = layers_read_reference(sandbox->state->dir, other);
+    AUTO_FREE char *own = offshoot_path(sandbox, name);
+    AUTO_FREE char *other = offshoot_stored_path(sandbox->state, layer, name);
+    AUTO_FREE char *own_base = base_of(own);
+    AUTO_FREE char *other_base = base_of(other);
     return !own_base || text_equal(own_base, other_base) ? TAKE(layer) : NULL;
 }
 
@@ -146,7 +150,8 @@ int offshoot_set_merged(const struct sandbox *sandbox, const char *name, const c
 
 bool offshoot_is_unchanged(const struct sandbox *sandbox, const char *name)
 {
-    AUTO_FREE char *path = absolute_path_of(sandbox, name, DATABASE_UNCHANGED);
+    AUTO_FREE char *branch = offshoot_path(sandbox, name);
+    AUTO_FREE char *path = path_join(branch, DATABASE_UNCHANGED);
     AUTO_FREE char *merged = offshoot_merged(sandbox, name);
     AUTO_BUF since = {0};
 
@@ -156,7 +161,7 @@ bool offshoot_is_unchanged(const struct sandbox *sandbox, const char *name)
 
 void offshoot_mark(const struct sandbox *sandbox, const char *name, bool unchanged)
 {
-    AUTO_FREE char *path = absolute_path_of(sandbox, name, "");
+    AUTO_FREE char *path = offshoot_path(sandbox, name);
     AUTO_FREE char *merged = offshoot_merged(sandbox, name);
     AUTO_FD branch = dir_open(path);
 

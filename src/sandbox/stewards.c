@@ -20,11 +20,6 @@
 /* For a server to recover from a crash, or to write out its buffers. */
 #define SERVER_SECONDS 600
 
-static char *branch_path(const struct sandbox *sandbox, const char *name)
-{
-    return text_format("%s/" SANDBOX_LAYER "/" LAYER_DATABASES "/%s", sandbox->path, name);
-}
-
 static char *socket_name(const char *name, const char *use)
 {
     return text_format("db-%s.%s", name, use);
@@ -33,7 +28,7 @@ static char *socket_name(const char *name, const char *use)
 static int open_branch(const struct sandbox *sandbox, const char *name, bool read_only,
                        struct database *database, struct error *err)
 {
-    AUTO_FD all = dir_make(sandbox->dir, SANDBOX_LAYER "/" LAYER_DATABASES, 0700);
+    AUTO_FD all = dir_make(sandbox->dir, SANDBOX_DATABASES, 0700);
     AUTO_LAYERS layers = LAYERS_INIT;
 
     if (all < 0)
@@ -127,7 +122,7 @@ int stewards_prepare(struct stewards *stewards, const struct sandbox *sandbox,
 void stewards_lay_out(const struct stewards *stewards, struct layout *layout)
 {
     FOR_EACH (steward, stewards) {
-        AUTO_FREE char *branch = branch_path(layout->sandbox, steward->name);
+        AUTO_FREE char *branch = offshoot_path(layout->sandbox, steward->name);
         AUTO_FREE char *socket = socket_name(steward->name, "clients");
         AUTO_FREE char *source = steward->port ? path_join(layout->sandbox->path, socket)
                                                : path_join(branch, DATABASE_DATA);
@@ -193,7 +188,7 @@ static int listen_at(const struct sandbox *sandbox, const char *name, const char
 
 static int start(struct steward *steward, const struct sandbox *sandbox, struct error *err)
 {
-    AUTO_FREE char *branch = branch_path(sandbox, steward->name);
+    AUTO_FREE char *branch = offshoot_path(sandbox, steward->name);
     AUTO_MESSAGE setup = {.type = MSG_SERVE_BRANCH};
 
     steward->local = listen_at(sandbox, steward->name, "clients");
