@@ -183,15 +183,6 @@ int doorman_start(const struct sandbox *sandbox, const struct policy *policy, in
     return result;
 }
 
-static void offer(struct layout *layout, enum mount_kind kind, const char *target,
-                  const char *source)
-{
-    /* A grant of the host's /run has no place to mount on. */
-    if (jail_plan_shows(&layout->plan, "/run"))
-        jail_plan_mask(&layout->plan, MASK_REPLACE, target);
-    jail_plan_mount(&layout->plan, kind, target, source);
-}
-
 static int hide_secrets(struct layout *layout, const char *entry, struct error *err)
 {
     AUTO_MCP_SERVER server = {0};
@@ -218,7 +209,7 @@ int doorman_lay_out(struct layout *layout, struct error *err)
     TRY(process_find_helper("berm-connect", &helper, err));
     AUTO_FREE char *program = path_resolve(helper);
     AUTO_FREE char *settings = path_join(layout->sandbox->path, SETTINGS);
-    offer(layout, MOUNT_READ, DOORMAN_SETTINGS, settings);
+    layout_offer(layout, MOUNT_READ, DOORMAN_SETTINGS, settings);
     STRV_EACH (entry, entries) {
         AUTO_FREE char *name = name_of(entry);
         AUTO_FREE char *inside = path_join(PROTOCOL_SERVERS, name);
@@ -226,8 +217,8 @@ int doorman_lay_out(struct layout *layout, struct error *err)
         AUTO_FREE char *socket_path =
             text_format("%s/" DOORS_DIR "/%s", layout->sandbox->path, name);
 
-        offer(layout, MOUNT_READ, inside, program);
-        offer(layout, MOUNT_SOCKET, socket_inside, socket_path);
+        layout_offer(layout, MOUNT_READ, inside, program);
+        layout_offer(layout, MOUNT_SOCKET, socket_inside, socket_path);
         TRY(hide_secrets(layout, entry, err));
     }
     return 0;

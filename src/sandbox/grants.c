@@ -28,8 +28,7 @@ static int check_kind(enum key_id id, const char *real, struct error *err)
         return FAIL(err, "it is a %1$s; use --%1$s", is_device ? "device" : "socket");
     if (!S_ISDIR(st.st_mode) && !S_ISREG(st.st_mode))
         return FAIL(err, "it is neither a file nor a directory");
-    if (path_below(real, "/proc") || path_below(real, "/sys") ||
-        (path_below(real, "/dev") && !text_starts(real, "/dev/shm/")))
+    if (layout_is_own_place(real))
         return FAIL(err, "the sandbox has its own");
     return 0;
 }

@@ -42,6 +42,14 @@ void layout_hide(struct layout *layout, const char *path)
         strv_add(&layout->sandbox->secrecy.hidden, inside);
 }
 
+bool layout_hides(const struct layout *layout, const char *path)
+{
+    FOR_EACH (mask, &layout->plan.masks)
+        if (mask->kind == MASK_HIDE && path_below(path, mask->path))
+            return true;
+    return false;
+}
+
 /* Whether the user's own files are shown at `path`, as opposed to the system's or none. */
 static bool is_users(const struct layout *layout, const char *path)
 {
@@ -57,7 +65,7 @@ void layout_hide_target(struct layout *layout, const char *path)
         layout_hide(layout, real);
 }
 
-static void hide_all_but_granted(struct layout *layout, const char *path)
+void layout_hide_all_but_granted(struct layout *layout, const char *path)
 {
     bool holds_a_grant = path_below(layout->sandbox->workspace, path);
     AUTO_STRV names = {0};
@@ -75,7 +83,7 @@ static void hide_all_but_granted(struct layout *layout, const char *path)
     STRV_EACH (name, &names) {
         AUTO_FREE char *child = path_join(path, name);
 
-        hide_all_but_granted(layout, child);
+        layout_hide_all_but_granted(layout, child);
     }
 }
 
@@ -87,7 +95,7 @@ static void hide_home_credentials(struct layout *layout)
         AUTO_FREE char *real = file_exists(AT_FDCWD, path) ? path_real(path) : NULL;
 
         if (real && is_users(layout, real))
-            hide_all_but_granted(layout, real);
+            layout_hide_all_but_granted(layout, real);
     }
 }
 
@@ -138,8 +146,7 @@ static int hide_as_path(struct layout *layout, const char *pattern, struct error
 
     if (path_below(workspace, path))
         return FAIL(err, "cannot hide %s: the workspace is in it", pattern);
-    if (path_below(path, "/proc") || path_below(path, "/sys") ||
-        (path_below(path, "/dev") && !text_starts(path, "/dev/shm/")))
+    if (layout_is_own_place(path))
         return FAIL(err, "cannot hide %s: the sandbox has its own", pattern);
     if (file_exists(AT_FDCWD, path)) {
         layout_hide(layout, path);

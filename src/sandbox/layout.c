@@ -49,6 +49,21 @@ char *layout_resolve(struct layout *layout, const char *path, const struct strv 
     return TAKE(real);
 }
 
+void layout_offer(struct layout *layout, enum mount_kind kind, const char *target,
+                  const char *source)
+{
+    /* A grant of the host's /run has no place to mount on. */
+    if (jail_plan_shows(&layout->plan, "/run"))
+        jail_plan_mask(&layout->plan, MASK_REPLACE, target);
+    jail_plan_mount(&layout->plan, kind, target, source);
+}
+
+bool layout_is_own_place(const char *path)
+{
+    return path_below(path, "/proc") || path_below(path, "/sys") ||
+           (path_below(path, "/dev") && !text_starts(path, "/dev/shm/"));
+}
+
 static void find_home(struct layout *layout)
 {
     const char *named = layout->sandbox->state->home;
@@ -158,10 +173,10 @@ static int make_whole(struct layout *layout, struct error *err)
         layout_add_toolchains(layout);
     check_alternates(layout);
     layout_hold_heads(layout);
-    if (layout->uplink)
+    if (layout->uplink) {
         uplink_lay_out(layout->uplink, layout);
-    if (layout->uplink)
         TRY(doorman_lay_out(layout, err));
+    }
     stewards_lay_out(layout->stewards, layout);
     TRY(layout_hide_by_policy(layout, err));
     TRY(layout_guard_berm(layout, err));

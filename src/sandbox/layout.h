@@ -51,12 +51,21 @@ int layout_guard_berm(struct layout *layout, struct error *err);
 int layout_hide_by_policy(struct layout *layout, struct error *err);
 int layout_hide_secrets(struct layout *layout, struct error *err);
 
+/* Mounts something of berm's at a `target` below /run. */
+void layout_offer(struct layout *layout, enum mount_kind kind, const char *target,
+                  const char *source);
+/* Whether `path` is in /proc, /sys or /dev, where the sandbox sees nothing of the host's. */
+bool layout_is_own_place(const char *path);
 /* Whether a write to `path` goes straight to the host. */
 bool layout_writes_through(const struct layout *layout, const char *path);
 
 /* Makes an absolute path absent inside. In the workspace, apply then leaves it alone too. */
 void layout_hide(struct layout *layout, const char *path);
 
+/* The same for what is at or below `path`, apart from the workspace and what a grant names. */
+void layout_hide_all_but_granted(struct layout *layout, const char *path);
+/* Whether `path`, or a directory that it lies in, has been made absent. */
+bool layout_hides(const struct layout *layout, const char *path);
 /* Hiding a link alone would leave the secret in sight under its other name. */
 void layout_hide_target(struct layout *layout, const char *path);
 

@@ -61,14 +61,6 @@ static void list_dirs(struct layout *layout)
                 offer(&layout->script.dirs, path);
 }
 
-static bool is_hidden(const struct layout *layout, const char *path)
-{
-    FOR_EACH (mask, &layout->plan.masks)
-        if (mask->kind == MASK_HIDE && path_below(path, mask->path))
-            return true;
-    return false;
-}
-
 /* A sandbox that is continued may have its own version of a file, or have deleted it. */
 static int find_in_layers(struct layout *layout, const char *inside, struct error *err)
 {
@@ -114,7 +106,7 @@ static int find_script(struct layout *layout, const char *typed, struct error *e
         return FAIL_ERRNO(err, "it cannot be found");
     if (!S_ISREG(st.st_mode))
         return FAIL(err, "it is not a regular file");
-    if (is_hidden(layout, script->path))
+    if (layout_hides(layout, script->path))
         return FAIL(err, "it is hidden from the sandbox");
     if (!jail_plan_shows(&layout->plan, script->path) &&
         !(inside && strv_has(&script->dirs, layout->sandbox->workspace)))

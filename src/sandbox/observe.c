@@ -72,17 +72,9 @@ static void deny_open(json_t *event, const char *rule, const char *flag, const c
         set_text(event, "remedy", remedy);
 }
 
-static bool is_masked(const struct layout *layout, const char *path)
-{
-    FOR_EACH (mask, &layout->plan.masks)
-        if (mask->kind == MASK_HIDE && path_below(path, mask->path))
-            return true;
-    return false;
-}
-
 static bool is_kept_out(const struct layout *layout, const char *path)
 {
-    return (is_masked(layout, path) || !jail_plan_shows(&layout->plan, path)) &&
+    return (layout_hides(layout, path) || !jail_plan_shows(&layout->plan, path)) &&
            file_exists(AT_FDCWD, path);
 }
 
@@ -98,8 +90,8 @@ static void explain_absence(const struct layout *layout, const char *path, json_
         deny_open(event, "filesystem.hide", NULL, path);
     else
         deny_open(event,
-                  is_masked(layout, path) ? "it is hidden, as a likely secret"
-                                          : "no grant shows it",
+                  layout_hides(layout, path) ? "it is hidden, as a likely secret"
+                                             : "no grant shows it",
                   "--read", path);
 }
 

@@ -159,10 +159,8 @@ static bool lies_in_overlay(const struct layout *layout, const char *path)
     AUTO_FREE char *absolute = path_join(layout->sandbox->workspace, path);
     const struct jail_mount *holder = jail_plan_holder(&layout->plan, absolute);
 
-    FOR_EACH (mask, &layout->plan.masks)
-        if (mask->kind == MASK_HIDE && path_below(absolute, mask->path))
-            return false;
-    return holder && text_equal(holder->target, layout->sandbox->workspace) &&
+    return !layout_hides(layout, absolute) && holder &&
+           text_equal(holder->target, layout->sandbox->workspace) &&
            !secrecy_covers(&layout->sandbox->secrecy, path, false);
 }
 

@@ -168,8 +168,6 @@ void uplink_lay_out_ssh(const struct uplink *uplink, struct layout *layout)
         adopt_settings(layout);
     if (uplink->setup.agent < 0)
         return;
-    if (jail_plan_shows(&layout->plan, "/run"))
-        jail_plan_mask(&layout->plan, MASK_REPLACE, AGENT_INSIDE);
-    jail_plan_mount(&layout->plan, MOUNT_SOCKET, AGENT_INSIDE, socket);
+    layout_offer(layout, MOUNT_SOCKET, AGENT_INSIDE, socket);
     add_known_hosts(uplink, layout);
 }

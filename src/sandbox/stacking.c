@@ -183,32 +183,27 @@ static int check_ids(const struct layout *layout, struct error *err)
     return HINT(err, "put %u back in /etc/subuid, or import the image again", made->first_uid);
 }
 
-static int show_envd(struct jail_plan *plan, struct error *err)
+static int show_helper(struct jail_plan *plan, const char *name, const char *target,
+                       struct error *err)
 {
-    AUTO_FREE char *envd = NULL;
+    AUTO_FREE char *helper = NULL;
 
-    TRY(process_find_helper("berm-envd", &envd, err));
-    AUTO_FREE char *real = path_resolve(envd);
-    jail_plan_mount(plan, MOUNT_READ, PROTOCOL_ENVD, real);
+    TRY(process_find_helper(name, &helper, err));
+    AUTO_FREE char *real = path_resolve(helper);
+    jail_plan_mount(plan, MOUNT_READ, target, real);
     return 0;
 }
 
 int layout_add_image(struct layout *layout, struct error *err)
 {
     struct jail_plan *plan = &layout->plan;
-    AUTO_FREE char *sudo = NULL;
-    AUTO_FREE char *interpreter = NULL;
 
     TRY(check_ids(layout, err));
-    TRY(process_find_helper("berm-sudo", &sudo, err));
-    TRY(process_find_helper("interpreter", &interpreter, err));
     plan->image = true;
     plan->ids = layout->image->ids;
-    AUTO_FREE char *real = path_resolve(sudo);
-    jail_plan_mount(plan, MOUNT_READ, "/usr/local/bin/sudo", real);
-    AUTO_FREE char *real_interpreter = path_resolve(interpreter);
-    jail_plan_mount(plan, MOUNT_READ, "/run/berm-interpreter", real_interpreter);
-    TRY(show_envd(plan, err));
+    TRY(show_helper(plan, "berm-sudo", "/usr/local/bin/sudo", err));
+    TRY(show_helper(plan, "interpreter", "/run/berm-interpreter", err));
+    TRY(show_helper(plan, "berm-envd", PROTOCOL_ENVD, err));
     /* apt checks that it has become another user, and with one id there is none. */
     if (!plan->ids.first_uid)
         buf_add_text(jail_plan_offer_file(plan, "/etc/apt/apt.conf.d/99berm-ids"),

@@ -163,25 +163,6 @@ static bool is_stray(const char *name, const struct stat *st, bool loose)
            (loose || !(st->st_mode & S_IROTH));
 }
 
-static void hide_unless_granted(struct layout *layout, const char *path)
-{
-    bool leads_to_grant = false;
-    AUTO_STRV names = {0};
-
-    STRV_EACH (granted, &layout->granted)
-        leads_to_grant |= path_below(granted, path) != NULL;
-    if (!leads_to_grant)
-        layout_hide(layout, path);
-    AUTO_FD dir = leads_to_grant && !strv_has(&layout->granted, path) ? dir_open(path) : -1;
-    if (dir >= 0)
-        dir_list(dir, SIZE_MAX, &names);
-    STRV_EACH (name, &names) {
-        AUTO_FREE char *entry = path_join(path, name);
-
-        hide_unless_granted(layout, entry);
-    }
-}
-
 static void show_programs(struct finder *finder, const char *path, unsigned depth)
 {
     AUTO_FREE char *real = resolve(finder, path);
@@ -209,7 +190,7 @@ static void show_programs(struct finder *finder, const char *path, unsigned dept
         if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         if (is_stray(name, &st, loose))
-            hide_unless_granted(finder->layout, entry);
+            layout_hide_all_but_granted(finder->layout, entry);
         else if (S_ISLNK(st.st_mode))
             show_link_target(finder, entry, depth);
         else if (loose && S_ISREG(st.st_mode))
