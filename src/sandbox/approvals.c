@@ -153,8 +153,7 @@ void approvals_ask(struct supervisor *supervisor, json_t *asked, uint64_t ticket
                    const struct trapped_call *call, struct sighting *seen)
 {
     struct oversight *oversight = &supervisor->oversight;
-    uint64_t timeout = LESSER(policy_number(supervisor->watchdog.policy, KEY_TIMEOUT),
-                              (uint64_t)INT64_MAX / NS_PER_MS / 2);
+    int64_t timeout = watchdog_duration(&supervisor->watchdog, KEY_TIMEOUT);
     struct approval *approval = APPEND(&oversight->approvals);
     json_t *brief = json_copy(asked);
     uint32_t random = 0;
@@ -162,14 +161,13 @@ void approvals_ask(struct supervisor *supervisor, json_t *asked, uint64_t ticket
 
     if (getrandom(&random, sizeof(random), 0) < 0)
         abort();
-    *approval =
-        (struct approval){"",
-                          asked,
-                          covers_of(asked),
-                          ticket,
-                          call ? *call : (struct trapped_call){0},
-                          seen ? *seen : (struct sighting){0},
-                          timeout ? clock_steady() + (int64_t)timeout * NS_PER_MS : INT64_MAX};
+    *approval = (struct approval){"",
+                                  asked,
+                                  covers_of(asked),
+                                  ticket,
+                                  call ? *call : (struct trapped_call){0},
+                                  seen ? *seen : (struct sighting){0},
+                                  timeout ? clock_steady() + timeout : INT64_MAX};
     if (seen)
         *seen = (struct sighting){0};
     snprintf(approval->id, sizeof(approval->id), "%08x", random);

@@ -16,17 +16,17 @@
 #define OUTPUT_MAX (256 * MIB)
 
 /* By way of the descriptor, since the real path may be too long for an address. */
-static struct sockaddr_un address_of(const struct sandbox *sandbox, const char *name)
+static struct sockaddr_un address_of(int dir, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s", fd_name(sandbox->dir).text, name);
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s", fd_name(dir).text, name);
     return address;
 }
 
 int control_bind(const struct sandbox *sandbox, const char *name, int listener)
 {
-    struct sockaddr_un address = address_of(sandbox, name);
+    struct sockaddr_un address = address_of(sandbox->dir, name);
 
     unlinkat(sandbox->dir, name, 0);
     TRY(bind(listener, (struct sockaddr *)&address, sizeof(address)));
@@ -47,6 +47,16 @@ int control_accept(int listener)
     return client >= 0 && process_peer_is_trusted(client) ? fd_take(&client) : -1;
 }
 
+int control_dial(int dir, const char *name)
+{
+    struct sockaddr_un address = address_of(dir, name);
+    AUTO_FD channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    TRY(channel);
+    TRY(connect(channel, (struct sockaddr *)&address, sizeof(address)));
+    return fd_take(&channel);
+}
+
 int control_connect(const struct sandbox *sandbox, struct error *err)
 {
     return control_connect_at(sandbox, SANDBOX_CONTROL, err);
@@ -54,12 +64,10 @@ int control_connect(const struct sandbox *sandbox, struct error *err)
 
 int control_connect_at(const struct sandbox *sandbox, const char *name, struct error *err)
 {
-    struct sockaddr_un address = address_of(sandbox, name);
-    AUTO_FD channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int channel = control_dial(sandbox->dir, name);
 
-    if (channel < 0 || connect(channel, (struct sockaddr *)&address, sizeof(address)) < 0)
-        return FAIL_ERRNO(err, "cannot reach the supervisor of %s", sandbox->name);
-    return fd_take(&channel);
+    return channel < 0 ? FAIL_ERRNO(err, "cannot reach the supervisor of %s", sandbox->name)
+                       : channel;
 }
 
 bool control_has_ended(const struct sandbox *sandbox)

@@ -16,6 +16,8 @@ int control_listen(const struct sandbox *sandbox, int listener, struct error *er
 /* Returns -1 for a peer that is another user, or that is inside any sandbox. */
 int control_accept(int listener);
 
+/* Connects to the socket `name` in `dir`, however long its path is. A failure leaves errno. */
+int control_dial(int dir, const char *name);
 int control_connect(const struct sandbox *sandbox, struct error *err);
 int control_connect_at(const struct sandbox *sandbox, const char *name, struct error *err);
 

@@ -46,7 +46,7 @@ static const char *const for_developers[] = {
     NULL,
 };
 
-static void set(struct strv *env, const char *name, const char *value)
+void environment_set(struct strv *env, const char *name, const char *value)
 {
     AUTO_FREE char *entry = text_format("%s=%s", name, value);
 
@@ -69,10 +69,10 @@ static void add_image(const struct layout *layout, struct strv *env)
 {
     const struct image *image = layout->image;
 
-    set(env, "PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    environment_set(env, "PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     if (image->user) {
-        set(env, "USER", image->user);
-        set(env, "LOGNAME", image->user);
+        environment_set(env, "USER", image->user);
+        environment_set(env, "LOGNAME", image->user);
     }
     STRV_EACH (entry, &image->env)
         if (strchr(entry, '=') && !(layout->sandbox->home && text_starts(entry, "HOME=")))
@@ -85,7 +85,7 @@ static void add_for_commands(const struct layout *layout, struct strv *env)
     bool strict = policy_number(policy, KEY_PROFILE) == PROFILE_STRICT;
 
     environment_add_terminal(env);
-    set(env, "HOME", layout->inner_home);
+    environment_set(env, "HOME", layout->inner_home);
     if (layout->image)
         add_image(layout, env);
     else
@@ -94,9 +94,9 @@ static void add_for_commands(const struct layout *layout, struct strv *env)
         pass(for_developers, env);
     pass(strv_words(policy_list(policy, KEY_ENV_PASS)), env);
     if (!layout->image && (strict || !getenv("PATH")))
-        set(env, "PATH", "/usr/local/bin:/usr/bin:/bin");
+        environment_set(env, "PATH", "/usr/local/bin:/usr/bin:/bin");
     if (!layout->image)
-        set(env, "HOME", layout->inner_home);
+        environment_set(env, "HOME", layout->inner_home);
 }
 
 void environment_make(const struct layout *layout, const char *dir, struct strv *env)
@@ -107,8 +107,8 @@ void environment_make(const struct layout *layout, const char *dir, struct strv 
         pass(strv_words(policy_list(policy, KEY_ENV_PASS)), env);
     else
         add_for_commands(layout, env);
-    set(env, "PWD", dir);
-    set(env, "BERM_SANDBOX", layout->sandbox->name);
+    environment_set(env, "PWD", dir);
+    environment_set(env, "BERM_SANDBOX", layout->sandbox->name);
     STRV_EACH (entry, policy_list(policy, KEY_ENV_SET))
         strv_set_variable(env, entry);
 }

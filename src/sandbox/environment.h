@@ -5,7 +5,8 @@
 
 void environment_make(const struct layout *layout, const char *dir, struct strv *env);
 
-/* Those of them that tell of the user's terminal, which differ from one `exec` to the next. */
+void environment_set(struct strv *env, const char *name, const char *value);
+/* Those that tell of the user's terminal, which differ from one `exec` to the next. */
 void environment_add_terminal(struct strv *env);
 
 /* The caller's PATH without the workspace and the trees that any sandbox could write to. */

@@ -124,8 +124,7 @@ static int64_t fall_asleep(struct supervisor *supervisor, int64_t now)
 int64_t lasting_work(struct supervisor *supervisor, int64_t now)
 {
     struct life *life = &supervisor->life;
-    uint64_t idle = LESSER(policy_number(supervisor->watchdog.policy, KEY_IDLE),
-                           (uint64_t)INT64_MAX / NS_PER_MS / 2);
+    int64_t idle = watchdog_duration(&supervisor->watchdog, KEY_IDLE);
 
     if (!life->vacant)
         return INT64_MAX;
@@ -136,7 +135,7 @@ int64_t lasting_work(struct supervisor *supervisor, int64_t now)
             return next;
     if (idle == 0 || supervisor->paused)
         return next;
-    int64_t due = life->used + (int64_t)idle * NS_PER_MS;
+    int64_t due = life->used + idle;
     if (now >= due)
         stop(supervisor, "it was idle (limits.idle)");
     return LESSER(next, due);

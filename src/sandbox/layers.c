@@ -133,6 +133,25 @@ int layers_stack(const struct state *state, const char *top, const char *part, s
     return stack_open(&paths, stack) < 0 ? FAIL_ERRNO(err, "cannot open the layer %s", top) : 0;
 }
 
+int layers_raise_dir(const struct stack *stack, int host, const char *path, mode_t added)
+{
+    int existing = dir_open_beneath(stack->items[0].dir, path);
+    struct stat st = {.st_mode = 0755};
+    AUTO_STACK below = {0};
+
+    if (existing >= 0 || errno != ENOENT)
+        return existing;
+    AUTO_FREE char *parent_path = path_parent(path);
+    AUTO_FD parent = layers_raise_dir(stack, host, parent_path, added);
+    AUTO_FD on_host = dir_open_beneath(host, path);
+    TRY(parent);
+    TRY(stack_enter(stack, path, &below));
+    fd_stat(below.count > 0 ? below.items[0].dir : on_host, &st);
+    TRY(mkdirat(parent, path_name(path), 0700));
+    TRY(fchmodat(parent, path_name(path), (st.st_mode & 01777) | added, 0));
+    return dir_open_beneath(parent, path_name(path));
+}
+
 struct merge {
     const struct state *state;
     const char *top;

@@ -75,6 +75,11 @@ int layers_stack(const struct state *state, const char *top, const char *part, s
                  struct error *err);
 
 /*
+ * Opens a directory in the top of `stack`, which lies over `host`. An overlay shows the top's mode,
+ * so each that has to be made there gets the mode that it has below, and the `added` bits.
+ */
+int layers_raise_dir(const struct stack *stack, int host, const char *path, mode_t added);
+/*
  * If the chain from `*top` has `limit` layers, puts in its place one that shows the same, made of
  * hard links, and returns 1.
  */

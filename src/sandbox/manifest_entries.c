@@ -9,12 +9,11 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "sandbox/cache.h"
+#include "sandbox/uplink.h"
 #include "workspace/content.h"
 
 #define HASH_SIZE (ENTRIES_HASH_LEN / 2)
 #define CACHED_FROM MIB
-#define PLACEHOLDER_PREFIX "berm_"
-#define PLACEHOLDER_DIGITS 32
 
 void entries_set(json_t *section, const char *key, char *value)
 {

@@ -408,7 +408,7 @@ int oversight_begin(struct supervisor *supervisor, struct error *err)
     struct oversight *oversight = &supervisor->oversight;
     const struct policy *policy = policy_of(supervisor);
     AUTO_FREE char *path = record_path(supervisor->sandbox);
-    uint64_t time = LESSER(policy_number(policy, KEY_TIME), (uint64_t)INT64_MAX / NS_PER_MS / 2);
+    int64_t time = watchdog_duration(&supervisor->watchdog, KEY_TIME);
     int64_t now = clock_steady();
 
     TRY(log_open(supervisor->sandbox->state->dir, path, true, &oversight->recorder.log, err));
@@ -433,8 +433,7 @@ int oversight_begin(struct supervisor *supervisor, struct error *err)
     oversight->cpu_due = now + cpu_period(oversight);
     oversight->nearing_due =
         time ? supervisor->watchdog.started +
-                   (int64_t)time * (NS_PER_MS / 100) *
-                       (int64_t)oversight->detectors.settings[DETECTOR_TIME].threshold
+                   time / 100 * (int64_t)oversight->detectors.settings[DETECTOR_TIME].threshold
              : INT64_MAX;
     history_begin(&oversight->history, &oversight->recorder.log, policy, &oversight->detectors);
     respond_to_alerts(supervisor);

@@ -1,9 +1,7 @@
 #include "sandbox/spares.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/socket.h>
 
 #include "base/dir.h"
 #include "base/path.h"
@@ -61,12 +59,7 @@ bool spares_take(const struct database *database, int dir, const char *name)
 
 int spares_connect(int branch)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    AUTO_FD channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s/" SPARE_SOCKET, fd_name(branch).text);
-    TRY(connect(channel, (struct sockaddr *)&address, sizeof(address)));
-    return fd_take(&channel);
+    return control_dial(branch, SPARE_SOCKET);
 }
 
 size_t spares_count(const struct state *state, const char *name)

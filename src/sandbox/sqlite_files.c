@@ -72,26 +72,6 @@ int sqlite_files_copy(const struct sandbox *sandbox, const char *path, const cha
                : -1;
 }
 
-/* An overlay shows the mode of a directory's top layer. */
-static int make_parent(const struct brancher *brancher, const char *path)
-{
-    int existing = dir_open_beneath(brancher->layers.items[0].dir, path);
-    struct stat st = {.st_mode = 0755};
-    AUTO_STACK below = {0};
-
-    if (existing >= 0 || errno != ENOENT)
-        return existing;
-    AUTO_FREE char *parent_path = path_parent(path);
-    AUTO_FD parent = make_parent(brancher, parent_path);
-    AUTO_FD on_host = dir_open_beneath(brancher->layout->workspace, path);
-    TRY(parent);
-    TRY(stack_enter(&brancher->layers, path, &below));
-    fd_stat(below.count > 0 ? below.items[0].dir : on_host, &st);
-    TRY(mkdirat(parent, path_name(path), 0700));
-    TRY(fchmodat(parent, path_name(path), (st.st_mode & 01777) | 0700, 0));
-    return dir_open_beneath(parent, path_name(path));
-}
-
 static int place(struct brancher *brancher, const char *path, struct entry pin, struct error *err)
 {
     const struct sandbox *sandbox = brancher->layout->sandbox;
@@ -104,7 +84,8 @@ static int place(struct brancher *brancher, const char *path, struct entry pin, 
     TRY(sqlite_files_copy(sandbox, path, incoming, err));
     AUTO_FD copy = file_open_regular(sandbox->dir, INCOMING);
     AUTO_FD data = table_open_data(brancher->base.capture.dir, BASE_PINS);
-    AUTO_FD parent = make_parent(brancher, parent_path);
+    AUTO_FD parent =
+        layers_raise_dir(&brancher->layers, brancher->layout->workspace, parent_path, 0700);
     if (parent < 0 || fstat(copy, &st) < 0 || fchmod(copy, pin.mode) < 0)
         return FAIL_ERRNO(err, "cannot place its copy");
     pin.size = (uint64_t)st.st_size;

@@ -26,30 +26,10 @@ static void coverer_free(struct coverer *coverer)
     fd_close(&coverer->host);
 }
 
-/* An overlay shows the mode of a directory's top layer. */
-static int make_parent(const struct coverer *coverer, const char *path)
-{
-    int existing = dir_open_beneath(coverer->view.items[0].dir, path);
-    AUTO_STACK below = {0};
-    struct stat st = {.st_mode = 0755};
-
-    if (existing >= 0 || errno != ENOENT)
-        return existing;
-    AUTO_FREE char *parent_path = path_parent(path);
-    AUTO_FD parent = make_parent(coverer, parent_path);
-    AUTO_FD on_host = dir_open_beneath(coverer->host, path);
-    TRY(parent);
-    TRY(stack_enter(&coverer->view, path, &below));
-    fd_stat(below.count > 0 ? below.items[0].dir : on_host, &st);
-    TRY(mkdirat(parent, path_name(path), 0700));
-    TRY(fchmodat(parent, path_name(path), st.st_mode & 01777, 0));
-    return dir_open_beneath(parent, path_name(path));
-}
-
 static int cover(const struct coverer *coverer, const char *path, struct entry old, int backup)
 {
     AUTO_FREE char *parent_path = path_parent(path);
-    AUTO_FD parent = make_parent(coverer, parent_path);
+    AUTO_FD parent = layers_raise_dir(&coverer->view, coverer->host, parent_path, 0);
     AUTO_CONTENT content = CONTENT_INIT;
     const char *name = path_name(path);
 

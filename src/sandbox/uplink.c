@@ -18,8 +18,6 @@
 #include "sandbox/keeper.h"
 #include "sandbox/presets.h"
 
-#define PLACEHOLDER_PREFIX "berm_"
-
 static const char *first_set(const char *const *names)
 {
     for (; *names; names++) {
@@ -51,7 +49,7 @@ static int read_proxy(struct uplink *uplink, bool needed, struct error *err)
 
 static int add_placeholder(struct uplink *uplink, struct error *err)
 {
-    uint8_t random[16];
+    uint8_t random[PLACEHOLDER_DIGITS / 2];
 
     if (getrandom(random, sizeof(random), 0) != sizeof(random))
         return FAIL_ERRNO(err, "cannot get random bytes");
@@ -348,13 +346,6 @@ static void replace_everywhere(struct strv *env, const char *value, const char *
     }
 }
 
-static void set(struct strv *env, const char *name, const char *value)
-{
-    AUTO_FREE char *entry = text_format("%s=%s", name, value);
-
-    strv_set_variable(env, entry);
-}
-
 void uplink_hide_values(const struct uplink *uplink, struct strv *env)
 {
     for (size_t i = 0; i < uplink->setup.values.count; i++) {
@@ -381,10 +372,10 @@ void uplink_adjust_environment(const struct uplink *uplink, const struct policy 
         const char *placeholder = setup->placeholders.items[i];
 
         if (i < policy_list(policy, KEY_SECRETS)->count)
-            set(env, secret->name, placeholder);
+            environment_set(env, secret->name, placeholder);
         if (secret->place == PLACE_SIGV4) {
-            set(env, "AWS_ACCESS_KEY_ID", placeholder);
-            set(env, "AWS_SECRET_ACCESS_KEY", placeholder);
+            environment_set(env, "AWS_ACCESS_KEY_ID", placeholder);
+            environment_set(env, "AWS_SECRET_ACCESS_KEY", placeholder);
         }
     }
 }

@@ -13,6 +13,10 @@
 /* Where UPLINK_SHOWN is inside. */
 #define UPLINK_INSIDE "/run/berm"
 
+/* What stands for a secret inside: this, and so many hexadecimal digits. */
+#define PLACEHOLDER_PREFIX "berm_"
+#define PLACEHOLDER_DIGITS 32
+
 struct uplink {
     struct gateway_setup setup;
     struct registries registries;

@@ -99,11 +99,18 @@ static int64_t interval(const struct watchdog *watchdog)
     return is_chosen(watchdog, KEY_DISK) ? CLOSE_INTERVAL : LOOSE_INTERVAL;
 }
 
+int64_t watchdog_duration(const struct watchdog *watchdog, enum key_id id)
+{
+    return (int64_t)LESSER(policy_number(watchdog->policy, id),
+                           (uint64_t)INT64_MAX / NS_PER_MS / 2) *
+           NS_PER_MS;
+}
+
 static int64_t deadline(const struct watchdog *watchdog)
 {
-    uint64_t time = LESSER(limit_of(watchdog, KEY_TIME), (uint64_t)INT64_MAX / NS_PER_MS / 2);
+    int64_t time = watchdog_duration(watchdog, KEY_TIME);
 
-    return time ? watchdog->started + (int64_t)time * NS_PER_MS : INT64_MAX;
+    return time ? watchdog->started + time : INT64_MAX;
 }
 
 /* Others can free space as fast as the sandbox takes it, so it is also counted now and then. */

@@ -31,6 +31,9 @@ struct watchdog {
     int64_t disk_asked, disk_next, disk_due;
 };
 
+/* A duration of the policy in nanoseconds, which cannot overflow when added to a clock. 0 is none.
+ */
+int64_t watchdog_duration(const struct watchdog *watchdog, enum key_id id);
 /* Makes the cgroup, and puts in the plan what the jail is to set for itself. */
 int watchdog_prepare(struct watchdog *watchdog, struct jail_plan *plan, struct error *err);
 
