@@ -175,7 +175,7 @@ static void observe_command(struct supervisor *supervisor, const struct trapped_
         text_replace(&oversight->refused_command, line);
     }
     /* Where a program starts, files are about to change. */
-    oversight->search_pause = LESSER(oversight->search_pause, 500 * NS_PER_MS);
+    oversight_expect_changes(oversight);
 }
 
 /* What has a route reaches the gateway, which tells of it. What has none would go unseen. */

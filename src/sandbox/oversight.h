@@ -4,7 +4,7 @@
  *
  *     trapped calls ── observe.c ─┐            ┌─ the log
  *     the gateway ────────────────┼─ oversight ┼─ detectors ── announce, pause, kill
- *     the upper layer ─ touched.c ┘            └─ approvals.c
+ *     the layer ──── searching.c ─┘            └─ approvals.c
  */
 #pragma once
 
@@ -83,7 +83,6 @@ const char *oversight_clear_to_leave(struct supervisor *supervisor);
 
 /* Does what has come due and what the gateway has reported. Returns when there is more to do. */
 int64_t oversight_work(struct supervisor *supervisor, int64_t now);
-void oversight_finish_search(struct supervisor *supervisor);
 void oversight_finish_shipping(struct supervisor *supervisor);
 
 /* Once no process is left. Afterwards the sinks have the whole log, unless they are down. */
@@ -91,6 +90,12 @@ void oversight_end(struct supervisor *supervisor, struct strv *summary);
 
 /* After the owner has heard of the end. */
 void oversight_close(struct supervisor *supervisor);
+
+/* In searching.c. A search is a chore, and is not started while there can be nothing to find. */
+void oversight_begin_searching(struct supervisor *supervisor);
+bool oversight_start_search(struct supervisor *supervisor);
+void oversight_finish_search(struct supervisor *supervisor);
+void oversight_expect_changes(struct oversight *oversight);
 
 /* Records a sighting. If it is a command, answers it too, at once or by way of an approval. `call`
  * is NULL for a guest's. */

@@ -37,8 +37,8 @@ struct supervision {
 /* Runs in a child of its own, to the end. `owner` is its end of a socket pair. */
 void supervisor_run(const struct supervision *supervision, int owner);
 
-/* The rest is shared only between supervisor.c, which waits, requests.c, which answers,
- * calls.c, lasting.c and oversight.h. */
+/* The rest is shared only between supervisor.c, which waits, requests.c and reports.c, which
+ * answer, calls.c, lasting.c and oversight.h. */
 
 #define SUPERVISOR_CLIENTS 256
 #define SUPERVISOR_PATIENCE 5 /* seconds */

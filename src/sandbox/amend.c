@@ -1,0 +1,98 @@
+#include "sandbox/amend.h"
+
+#include "base/text.h"
+#include "policy/policy.h"
+
+/* Stands in the place of a preset's name, on a deny rule that `revoke` has added. */
+#define REVOKED "revoked"
+
+static size_t remove_rules(struct rules *rules, const char *preset, const char *text)
+{
+    size_t before = rules->count;
+
+    rules->count = 0;
+    for (size_t i = 0; i < before; i++) {
+        struct rule *rule = &rules->items[i];
+
+        if ((!preset || text_equal(rule->preset, preset)) &&
+            (!text || text_equal(rule->text, text)))
+            rule_free(rule);
+        else
+            rules->items[rules->count++] = *rule;
+    }
+    return before - rules->count;
+}
+
+static bool share_a_port(const struct rule *a, const struct rule *b)
+{
+    for (unsigned port = 1; port <= UINT16_MAX; port++)
+        if (rule_has_port(a, (uint16_t)port, true) && rule_has_port(b, (uint16_t)port, true))
+            return true;
+    return false;
+}
+
+static void lift_revocations(struct rules *denied, const struct rule *allowed)
+{
+    for (size_t i = denied->count; i-- > 0;) {
+        const struct rule *rule = &denied->items[LESSER(i, denied->count - 1)];
+        AUTO_FREE char *text = denied->count ? text_copy(rule->text) : NULL;
+
+        if (text && (text_equal(text, allowed->text) ||
+                     (!rule_sees_requests(allowed) && rule->target == allowed->target &&
+                      host_equal(&rule->host, &allowed->host))))
+            remove_rules(denied, REVOKED, text);
+    }
+}
+
+int amend_allow(struct egress *egress, struct message *request, struct error *err)
+{
+    AUTO_EGRESS added = {0};
+
+    TRY(egress_decode(request, &added, err));
+    for (enum rule_list list = 0; list < LIST_CEILING; list++) {
+        FOR_EACH (rule, &added.lists[list]) {
+            if (list == LIST_ALLOW)
+                lift_revocations(&egress->lists[LIST_DENY], rule);
+            remove_rules(&egress->lists[list], rule->preset, rule->text);
+            if (egress->lists[list].count >= 2 * (size_t)POLICY_LIST_MAX)
+                return FAIL(err, "the sandbox has too many rules");
+            TRY(rules_add(&egress->lists[list], rule->text, rule->preset, err));
+        }
+    }
+    return 0;
+}
+
+static int revoke_preset(struct egress *egress, const char *preset, struct error *err)
+{
+    /* What it asked about stays asked about, wherever another rule allows its hosts. */
+    FOR_EACH (rule, &egress->lists[LIST_ASK]) {
+        AUTO_FREE char *narrowed = text_equal(rule->preset, preset) && !rule->if_allowed
+                                       ? text_format("%s if-allowed", rule->text)
+                                       : NULL;
+
+        if (narrowed)
+            text_replace(&rule->text, narrowed);
+        rule->if_allowed |= narrowed != NULL;
+    }
+    return remove_rules(&egress->lists[LIST_ALLOW], preset, NULL)
+               ? 0
+               : FAIL(err, "%s is not in force", preset);
+}
+
+int amend_revoke(struct egress *egress, const char *text, struct error *err)
+{
+    struct rules *allowed = &egress->lists[LIST_ALLOW];
+    AUTO_RULE revoked = {0};
+
+    if (text[0] == '@')
+        return revoke_preset(egress, text, err);
+    TRY(rule_parse(text, &revoked, err));
+    bool was_there = remove_rules(allowed, NULL, text) > 0;
+    FOR_EACH (rule, allowed)
+        if (was_there ? rule_has_host(rule, &revoked.host) && share_a_port(rule, &revoked)
+                      : rule_has_host(rule, &revoked.host) || rule_has_host(&revoked, &rule->host))
+            return rules_add(&egress->lists[LIST_DENY], text, REVOKED, err);
+    if (egress->asks_unlisted && !was_there)
+        return rules_add(&egress->lists[LIST_DENY], text, REVOKED, err);
+    return was_there ? 0 : FAIL(err, "no rule allows %s", revoked.host.name);
+}
