@@ -23,25 +23,32 @@ static size_t remove_rules(struct rules *rules, const char *preset, const char *
     return before - rules->count;
 }
 
-static bool share_a_port(const struct rule *a, const struct rule *b)
+/* Without ports of its own, a rule that `grants` has only the web's, and any other has all. */
+static bool share_a_port(const struct rule *allowed, const struct rule *other, bool grants)
 {
     for (unsigned port = 1; port <= UINT16_MAX; port++)
-        if (rule_has_port(a, (uint16_t)port, true) && rule_has_port(b, (uint16_t)port, true))
+        if (rule_has_port(allowed, (uint16_t)port, true) &&
+            rule_has_port(other, (uint16_t)port, grants))
             return true;
     return false;
 }
 
+static bool is_in_the_way(const struct rule *denied, const struct rule *allowed)
+{
+    return text_equal(denied->text, allowed->text) ||
+           (!rule_sees_requests(allowed) && denied->target == allowed->target &&
+            host_equal(&denied->host, &allowed->host) && share_a_port(allowed, denied, false));
+}
+
 static void lift_revocations(struct rules *denied, const struct rule *allowed)
 {
-    for (size_t i = denied->count; i-- > 0;) {
-        const struct rule *rule = &denied->items[LESSER(i, denied->count - 1)];
-        AUTO_FREE char *text = denied->count ? text_copy(rule->text) : NULL;
+    AUTO_STRV lifted = {0};
 
-        if (text && (text_equal(text, allowed->text) ||
-                     (!rule_sees_requests(allowed) && rule->target == allowed->target &&
-                      host_equal(&rule->host, &allowed->host))))
-            remove_rules(denied, REVOKED, text);
-    }
+    FOR_EACH (rule, denied)
+        if (is_in_the_way(rule, allowed))
+            strv_add(&lifted, rule->text);
+    STRV_EACH (text, &lifted)
+        remove_rules(denied, REVOKED, text);
 }
 
 int amend_allow(struct egress *egress, struct message *request, struct error *err)
@@ -89,7 +96,7 @@ int amend_revoke(struct egress *egress, const char *text, struct error *err)
     TRY(rule_parse(text, &revoked, err));
     bool was_there = remove_rules(allowed, NULL, text) > 0;
     FOR_EACH (rule, allowed)
-        if (was_there ? rule_has_host(rule, &revoked.host) && share_a_port(rule, &revoked)
+        if (was_there ? rule_has_host(rule, &revoked.host) && share_a_port(rule, &revoked, true)
                       : rule_has_host(rule, &revoked.host) || rule_has_host(&revoked, &rule->host))
             return rules_add(&egress->lists[LIST_DENY], text, REVOKED, err);
     if (egress->asks_unlisted && !was_there)

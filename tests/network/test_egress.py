@@ -354,3 +354,12 @@ def test_revoke_holds_under_a_wider_rule_and_allow_does_not_beat_deny(world, ser
     live.do("for host in a b d; do curl -s https://$host.api.test/$host || true; done")
     assert web.seen() == ["GET /b"]
     assert "rule is missing" in world.berm("allow", "a", status=1).stderr
+
+
+def test_allowing_one_port_leaves_another_revoked(world, servers):
+    revoked, allowed = servers.tcp(port=7), servers.tcp(port=8)
+    live = world.live("--name", "a", "--allow", "*.api.test:7,8")
+    world.host("$BERM revoke a a.api.test:7; $BERM revoke a a.api.test:8; "
+               "$BERM allow a a.api.test:8")
+    live.do("for port in 7 8; do echo | socat -t 30 - TCP:a.api.test:$port || true; done")
+    assert (revoked.connections, allowed.connections) == (0, 1)
