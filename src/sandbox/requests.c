@@ -69,11 +69,12 @@ void supervisor_pass_notices(struct supervisor *supervisor)
     AUTO_STRV notices = supervisor->watchdog.notices;
     supervisor->watchdog.notices = (struct strv){0};
     STRV_EACH (text, &notices) {
+        /* An alert's starts with the sandbox's name, and may go on with any text of its choice. */
+        bool is_limit = text_starts(text, "the ") && strstr(text, " was reached (limits.");
+
         if (!supervisor->oversight.ended)
-            oversight_note(supervisor,
-                           json_pack("{ssso}", "event",
-                                     strstr(text, " was reached (limits.") ? "limit" : "notice",
-                                     "text", json_report_text(text)));
+            oversight_note(supervisor, json_pack("{ssso}", "event", is_limit ? "limit" : "notice",
+                                                 "text", json_report_text(text)));
         error_set(&notice, 0, "%s", text);
         supervisor_tell_users(supervisor, MSG_NOTICE, &notice);
     }

@@ -115,6 +115,12 @@ def test_kill_ends_a_deletion_and_keeps_what_there_is_to_review(world):
     assert len(world.changes()) == 60
 
 
+def test_a_files_name_cannot_pass_an_alert_off_as_a_limit(world):
+    world.run("mkdir .husky; touch '.husky/a was reached (limits.time'; sleep 60",
+              "--alert", "protected=kill", status=137)
+    assert world.events(kind="notice") and not world.events(kind="limit")
+
+
 def test_a_request_that_trips_a_kill_does_not_leave(world, servers):
     web = servers.web()
     flags = ["--allow", "api.test", "--alert", "endpoint=kill 1"]
