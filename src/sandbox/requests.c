@@ -1,5 +1,4 @@
-/* What the supervisor does about each message, from a client or from init. */
-#include <poll.h>
+/* What the supervisor does about each request of a client. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,11 +69,12 @@ void supervisor_pass_notices(struct supervisor *supervisor)
     AUTO_STRV notices = supervisor->watchdog.notices;
     supervisor->watchdog.notices = (struct strv){0};
     STRV_EACH (text, &notices) {
+        /* An alert's starts with the sandbox's name, and may go on with any text of its choice. */
+        bool is_limit = text_starts(text, "the ") && strstr(text, " was reached (limits.");
+
         if (!supervisor->oversight.ended)
-            oversight_note(supervisor,
-                           json_pack("{ssso}", "event",
-                                     strstr(text, " was reached (limits.") ? "limit" : "notice",
-                                     "text", json_report_text(text)));
+            oversight_note(supervisor, json_pack("{ssso}", "event", is_limit ? "limit" : "notice",
+                                                 "text", json_report_text(text)));
         error_set(&notice, 0, "%s", text);
         supervisor_tell_users(supervisor, MSG_NOTICE, &notice);
     }
@@ -267,12 +267,11 @@ static void take_answer(struct supervisor *supervisor, struct client *client,
                         struct message *request)
 {
     const char *id = message_text(request);
-    uint64_t scope = message_number(request);
+    uint64_t number = message_number(request);
+    enum approval_scope scope = number < SCOPE_COUNT ? (enum approval_scope)number : SCOPE_DENIED;
     struct error err;
 
-    answer(client,
-           approvals_answer(supervisor, id, scope < SCOPE_COUNT ? scope : SCOPE_DENIED, &err),
-           &err);
+    answer(client, approvals_answer(supervisor, id, scope, &err), &err);
 }
 
 void supervisor_show_pause(struct supervisor *supervisor)
@@ -295,7 +294,13 @@ static void pause_or_resume(struct supervisor *supervisor, struct client *client
     supervisor->paused = paused;
     supervisor->life.used = clock_steady();
     supervisor_show_pause(supervisor);
-    answer(client, 0, &err);
+    /* Init answers once all have stopped. A guest could take its time, and run on meanwhile. */
+    if (paused && !supervisor_has_guest(supervisor)) {
+        request->type = MSG_FREEZE;
+        forward(supervisor, client, request);
+    } else {
+        answer(client, 0, &err);
+    }
 }
 
 void supervisor_kill(struct supervisor *supervisor)
@@ -420,112 +425,4 @@ void supervisor_serve_client(struct supervisor *supervisor, struct client *clien
     error_set(&err, 0, "the supervisor of %s does not know request %u; it may be an older berm's",
               supervisor->sandbox->name, message.type);
     message_send_error(client->channel, MSG_FAILED, 0, &err);
-}
-
-/* A lasting sandbox has no end at which the user would hear of this. */
-static void tell_of_blocked(struct supervisor *supervisor, const struct client *client)
-{
-    AUTO_MESSAGE summary = {.type = MSG_BLOCKED};
-    AUTO_STRV lines = {0};
-    struct error ignored;
-
-    blocked_summarise(&supervisor->oversight.blocked, &lines);
-    blocked_free(&supervisor->oversight.blocked);
-    message_put_words(&summary, strv_words(&lines));
-    if (lines.count > 0)
-        message_send(client->channel, &summary, &ignored);
-}
-
-static void relay(struct supervisor *supervisor, struct message *message)
-{
-    struct error ignored;
-
-    for (size_t i = 0; i < supervisor->client_count; i++) {
-        struct client *client = &supervisor->clients[i];
-        /* A failure of init's own has no id, and concerns the owner. */
-        bool addressed = client->id == message->id ||
-                         (i == 0 && message->id == 0 && message->type == MSG_FAILED);
-
-        if (client->channel < 0 || !addressed)
-            continue;
-        bool concludes = message->type != MSG_DONE && message->type != MSG_STOPPED &&
-                         (client->starting || (client->running && message->type != MSG_STARTED));
-        /* A guest could send the others without end, to a client that it has made stop. */
-        if (!concludes && poll(&(struct pollfd){client->channel, POLLOUT, 0}, 1, 0) == 0)
-            continue;
-        if (message->type == MSG_EXITED && supervisor->task->lasting && client->joined)
-            tell_of_blocked(supervisor, client);
-        if (concludes) {
-            client->starting = false;
-            client->running = message->type == MSG_STARTED;
-        }
-        message_send(client->channel, message, &ignored);
-    }
-}
-
-static void note_exit(struct supervisor *supervisor, struct message *message)
-{
-    relay(supervisor, message);
-    if (message->id != supervisor->clients[0].id || supervisor->task->keep_base)
-        return;
-    /* Were init to lie about this, the rest would only die a moment later, with the jail. */
-    supervisor->oversight.exit_status = process_status((int)(message_number(message) & 0xffff));
-    supervisor->emptied = message_number(message);
-    supervisor->end_due = 0;
-}
-
-static void note_given_up(struct supervisor *supervisor, struct message *message)
-{
-    approvals_withdraw_call(supervisor, message_number(message));
-}
-
-static void note_struck(struct supervisor *supervisor, struct message *message)
-{
-    watchdog_strike(&supervisor->watchdog, message_number(message) ? KEY_MEMORY : KEY_PROCESSES);
-}
-
-/* A bridge says why it gives up, and ends. */
-static void note_last_words(struct supervisor *supervisor, struct message *message)
-{
-    struct error told;
-
-    message_error(message, &told);
-    text_replace(&supervisor->last_words, told.text);
-    supervisor->init_lost = true;
-}
-
-/* All that init may say. Anything else ends the sandbox. */
-static const struct {
-    enum message_type type;
-    unsigned fds_max;
-    void (*handle)(struct supervisor *, struct message *);
-    bool from_guests_only;
-} init_reports[] = {
-    {MSG_STARTED, 1, relay},
-    {MSG_STOPPED, 0, relay},
-    {MSG_EXITED, 0, note_exit},
-    {MSG_DONE, 0, relay},
-    {MSG_FAILED, 0, relay},
-    {MSG_HOISTED, 0, calls_advance_renames},
-    {MSG_VACANT, 0, lasting_note_vacant},
-    {MSG_SIGHTED, 0, calls_serve_sighting, true},
-    {MSG_GIVEN_UP, 0, note_given_up, true},
-    {MSG_STRUCK, 0, note_struck, true},
-    {MSG_NOTICE, 0, note_last_words, true},
-};
-
-void supervisor_serve_init(struct supervisor *supervisor)
-{
-    AUTO_MESSAGE message = {0};
-    struct error ignored;
-    bool received = message_receive(supervisor->jail.channel, &message, &ignored) > 0;
-
-    for (size_t i = 0; received && i < COUNT(init_reports); i++) {
-        if (init_reports[i].type == message.type && message.fd_count <= init_reports[i].fds_max &&
-            (!init_reports[i].from_guests_only || supervisor_has_guest(supervisor))) {
-            init_reports[i].handle(supervisor, &message);
-            return;
-        }
-    }
-    supervisor->init_lost = true;
 }
