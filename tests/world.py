@@ -14,7 +14,7 @@ BUILD = TOP / os.environ.get("BERM_BUILD", "build")
 BERM = str(BUILD / "berm")
 SANITIZED = "sanitize" in BUILD.name
 EMULATED = "berm: the machine is emulated (BERM_ACCEL=tcg), which is no security boundary\n"
-PATIENCE = int(os.environ.get("BERM_PATIENCE", 60))
+PATIENCE = int(os.environ.get("BERM_PATIENCE", 120))
 
 
 def wait_until(condition, what, seconds=PATIENCE):

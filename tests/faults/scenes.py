@@ -5,7 +5,7 @@ import socket
 
 import postgres
 from databases import sqlite_world
-from world import snapshot
+from world import snapshot, wait_until
 
 WORK = """echo x >> README.md; git commit -qam tweak; rm -r docs; echo x > docs
           mkdir -p a/b; echo x > a/b/c; chmod +x a/b/c; ln -s b/c a/link
@@ -26,9 +26,12 @@ class Scene:
         self.copy(world.home, world.top / "start")
 
     def copy(self, source, target):
-        """An overlay leaves directories of mode 0, hence the namespace."""
-        self.world.execute(["unshare", "-Uc", "--keep-caps", "sh", "-c", 'rm -rf $1 && cp -a $0 $1',
-                            source, target], cwd=self.world.top)
+        """An overlay leaves directories of mode 0, hence the namespace. A supervisor may still be
+        tidying in either tree, which can make an attempt fail."""
+        command = ["unshare", "-Uc", "--keep-caps", "sh", "-c", "rm -rf $1 && cp -a $0 $1", source,
+                   target]
+        wait_until(lambda: self.world.execute(command, None, self.world.top).returncode == 0,
+                   f"a copy of {source}")
 
     def reset(self):
         self.copy(self.world.top / "start", self.world.home)
