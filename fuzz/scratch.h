@@ -10,6 +10,7 @@
 #include <sys/mount.h>
 
 #include "base/dir.h"
+#include "base/ids.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "fuzz.h"
@@ -32,7 +33,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
     (void)argc, (void)argv;
     REQUIRE(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) == 0);
-    REQUIRE(process_map_ids(uid, gid) == 0);
+    REQUIRE(ids_map_self(uid, uid, gid) == 0);
     AUTO_FD here = open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
     REQUIRE(fchdir(here) == 0);
     REQUIRE(mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &read_only, sizeof(read_only)) == 0);

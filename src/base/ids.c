@@ -141,6 +141,12 @@ int ids_map_process(pid_t pid, const struct id_map *map, struct error *err)
     return map_process(pid, map, false, err);
 }
 
+static int fail_to_enter(struct error *err)
+{
+    error_set(err, errno, "cannot enter a user namespace");
+    return HINT(err, "`berm doctor` names the cause and the cure");
+}
+
 /* Only a process that stays outside can write the map. */
 static int enter(const struct id_map *map, bool unchanged, struct error *err)
 {
@@ -162,10 +168,8 @@ static int enter(const struct id_map *map, bool unchanged, struct error *err)
         _exit(0);
     }
     int result = 0;
-    if (mapper < 0 || unshare(CLONE_NEWUSER) < 0 || fd_write_all(entered, "", 1) < 0) {
-        error_set(err, errno, "cannot enter a user namespace");
-        result = HINT(err, "`berm doctor` names the cause and the cure");
-    }
+    if (mapper < 0 || unshare(CLONE_NEWUSER) < 0 || fd_write_all(entered, "", 1) < 0)
+        result = fail_to_enter(err);
     fd_close(&entered);
     if (mapper > 0 && process_wait(mapper) != 0)
         return FAIL(err, "cannot map the ids of a user namespace");
@@ -180,4 +184,25 @@ int ids_enter(const struct id_map *map, struct error *err)
 int ids_enter_unchanged(const struct id_map *map, struct error *err)
 {
     return enter(map, true, err);
+}
+
+int ids_map_self(uid_t inside, uid_t uid, gid_t gid)
+{
+    char map[40];
+
+    TRY(file_set(AT_FDCWD, "/proc/self/setgroups", "deny"));
+    snprintf(map, sizeof(map), "%u %u 1", inside, uid);
+    TRY(file_set(AT_FDCWD, "/proc/self/uid_map", map));
+    snprintf(map, sizeof(map), "%u %u 1", gid, gid);
+    return file_set(AT_FDCWD, "/proc/self/gid_map", map);
+}
+
+int ids_override_modes(struct error *err)
+{
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+
+    if (uid == 0)
+        return 0;
+    return unshare(CLONE_NEWUSER) < 0 || ids_map_self(uid, uid, gid) < 0 ? fail_to_enter(err) : 0;
 }

@@ -36,3 +36,12 @@ int ids_enter(const struct id_map *map, struct error *err);
 
 /* The same, but the caller and the ranges keep the numbers that they have on the host. */
 int ids_enter_unchanged(const struct id_map *map, struct error *err);
+
+/*
+ * For a caller that has just entered a user namespace, and was `uid` and `gid` before: maps those
+ * two alone, the first to `inside`. It behaves like a system call.
+ */
+int ids_map_self(uid_t inside, uid_t uid, gid_t gid);
+
+/* Enters a user namespace in which the modes of the user's own files are no obstacle. */
+int ids_override_modes(struct error *err);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -52,4 +53,31 @@ uint64_t proc_field(const char *text, const char *key)
         if (at == text || at[-1] == '\n')
             return strtoull(at + strlen(key), NULL, 10);
     return 0;
+}
+
+/* A process has one id for each pid namespace that it is in, and every sandbox adds one. */
+static size_t namespace_depth(const char *process)
+{
+    AUTO_FREE char *path = text_format("/proc/%s/status", process);
+    AUTO_BUF status = {0};
+    size_t depth = 0;
+
+    file_read(AT_FDCWD, path, 64 * KIB, &status);
+    for (const char *at = strstr(buf_text(&status), "\nNSpid:"); at && *++at && *at != '\n';)
+        depth += *at == '\t';
+    return depth;
+}
+
+bool proc_peer_is_trusted(int socket)
+{
+    static size_t own_depth;
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return false;
+    AUTO_FREE char *pid = text_format("%d", peer.pid);
+    size_t depth = namespace_depth(pid);
+    own_depth = own_depth ? own_depth : namespace_depth("self");
+    return peer.uid == geteuid() && depth > 0 && depth == own_depth;
 }

@@ -1,6 +1,7 @@
 /* What /proc and a cgroup's files say of processes. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -17,3 +18,6 @@ struct proc_stat proc_stat(int dir, const char *name);
 
 /* The number after `key` at the start of a line, as the kernel's files have them, or 0. */
 uint64_t proc_field(const char *text, const char *key);
+
+/* False if the other end of a unix socket is another user, or is inside any sandbox. */
+bool proc_peer_is_trusted(int socket);

@@ -2,14 +2,12 @@
 
 #include <malloc.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -250,33 +248,6 @@ int process_in_child(int (*work)(void *, struct error *), void *context, struct 
     return status == 0 ? 0 : -1;
 }
 
-/* A process has one id for each pid namespace that it is in, and every sandbox adds one. */
-static size_t namespace_depth(const char *process)
-{
-    AUTO_FREE char *path = text_format("/proc/%s/status", process);
-    AUTO_BUF status = {0};
-    size_t depth = 0;
-
-    file_read(AT_FDCWD, path, 64 * KIB, &status);
-    for (const char *at = strstr(buf_text(&status), "\nNSpid:"); at && *++at && *at != '\n';)
-        depth += *at == '\t';
-    return depth;
-}
-
-bool process_peer_is_trusted(int socket)
-{
-    static size_t own_depth;
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-        return false;
-    AUTO_FREE char *pid = text_format("%d", peer.pid);
-    size_t depth = namespace_depth(pid);
-    own_depth = own_depth ? own_depth : namespace_depth("self");
-    return peer.uid == geteuid() && depth > 0 && depth == own_depth;
-}
-
 void process_shed_memory(void)
 {
     /* The linker provides these. The code between them is never written to. */
@@ -321,34 +292,4 @@ void process_reset_signals(void)
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-int process_map_ids(uid_t uid, gid_t gid)
-{
-    return process_map_user(uid, uid, gid);
-}
-
-int process_map_user(uid_t inside, uid_t uid, gid_t gid)
-{
-    char map[40];
-
-    TRY(file_set(AT_FDCWD, "/proc/self/setgroups", "deny"));
-    snprintf(map, sizeof(map), "%u %u 1", inside, uid);
-    TRY(file_set(AT_FDCWD, "/proc/self/uid_map", map));
-    snprintf(map, sizeof(map), "%u %u 1", gid, gid);
-    return file_set(AT_FDCWD, "/proc/self/gid_map", map);
-}
-
-int process_override_modes(struct error *err)
-{
-    uid_t uid = geteuid();
-    gid_t gid = getegid();
-
-    if (uid == 0)
-        return 0;
-    if (unshare(CLONE_NEWUSER) < 0 || process_map_ids(uid, gid) < 0) {
-        error_set(err, errno, "cannot enter a user namespace");
-        return HINT(err, "`berm doctor` names the cause and the cure");
-    }
-    return 0;
 }

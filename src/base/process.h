@@ -58,9 +58,6 @@ int process_in_child(int (*work)(void *, struct error *), void *context, struct 
 /* Forks a child that nobody waits for and that has no terminal. Returns true in the child. */
 bool process_detach(const int *keep, size_t count);
 
-/* False if the other end of a unix socket is another user, or is inside any sandbox. */
-bool process_peer_is_trusted(int socket);
-
 /* Lets go of the pages that only starting up needed. Those still in use come back by themselves. */
 void process_shed_memory(void);
 
@@ -69,10 +66,3 @@ void process_silence(void);
 
 /* Unblocks every signal and gives it its default action. */
 void process_reset_signals(void);
-
-/* Maps the caller's ids to themselves, in a user namespace that it has just entered. */
-int process_map_ids(uid_t uid, gid_t gid);
-int process_map_user(uid_t inside, uid_t uid, gid_t gid);
-
-/* Enters a user namespace in which the modes of the user's own files are no obstacle. */
-int process_override_modes(struct error *err);

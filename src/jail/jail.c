@@ -12,6 +12,7 @@
 
 #include "base/dir.h"
 #include "base/doubt.h"
+#include "base/ids.h"
 #include "base/process.h"
 #include "jail/diagnose.h"
 #include "jail/landlock.h"
@@ -88,11 +89,10 @@ static int enter_jail(struct entry *entry, struct error *err)
     const struct jail_plan *plan = entry->plan;
     mode_t user_mask = umask(0);
 
-    TRY(begin_namespace(
-        has_map(plan)
-            ? await_map(entry->channel)
-            : process_map_user(plan->inner_uid ? plan->inner_uid : plan->uid, plan->uid, plan->gid),
-        err));
+    TRY(begin_namespace(has_map(plan) ? await_map(entry->channel)
+                                      : ids_map_self(plan->inner_uid ? plan->inner_uid : plan->uid,
+                                                     plan->uid, plan->gid),
+                        err));
     TRY(join_cgroup(entry->cgroup, err));
     TRY(network_begin(&entry->network, err));
     TRY(root_build(plan, landlock_guards_sockets(plan), &entry->root, err));
@@ -297,7 +297,7 @@ int jail_probe(struct error *err)
 
     TRY(pid);
     if (pid == 0)
-        _exit(begin_namespace(process_map_ids(uid, gid), err) < 0 ? err->code : 0);
+        _exit(begin_namespace(ids_map_self(uid, uid, gid), err) < 0 ? err->code : 0);
     int code = process_wait(pid);
     if (code == 0)
         return 0;

@@ -8,7 +8,7 @@
 
 #include "base/dir.h"
 #include "base/path.h"
-#include "base/process.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "machine/errand.h"
@@ -60,7 +60,7 @@ bool pool_take(const char *state, const char *key, unsigned size, struct machine
 
         if (message_set_patience(channel, PATIENCE_SECONDS) == 0 &&
             connect(channel, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-            process_peer_is_trusted(channel) &&
+            proc_peer_is_trusted(channel) &&
             errand_await(channel, machine, &(struct error){0}) == 0) {
             message_set_patience(channel, 0);
             return true;
@@ -129,7 +129,7 @@ int pool_accept(const struct pool_place *place)
 {
     AUTO_FD client = accept4(place->listener, NULL, NULL, SOCK_CLOEXEC);
 
-    return client >= 0 && process_peer_is_trusted(client) ? fd_take(&client) : -1;
+    return client >= 0 && proc_peer_is_trusted(client) ? fd_take(&client) : -1;
 }
 
 void pool_leave(struct pool_place *place)

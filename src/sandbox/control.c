@@ -8,6 +8,7 @@
 #include <sys/un.h>
 
 #include "base/file.h"
+#include "base/proc.h"
 #include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
@@ -44,7 +45,7 @@ int control_accept(int listener)
 {
     AUTO_FD client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
-    return client >= 0 && process_peer_is_trusted(client) ? fd_take(&client) : -1;
+    return client >= 0 && proc_peer_is_trusted(client) ? fd_take(&client) : -1;
 }
 
 int control_connect(const struct sandbox *sandbox, struct error *err)

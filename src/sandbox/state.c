@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 
 #include "base/dir.h"
+#include "base/ids.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -165,7 +166,7 @@ int state_override_modes(const struct state *state, struct error *err)
     prctl(PR_SET_DUMPABLE, 1, 0, 0, 0);
     int result = geteuid() != 0 && file_exists(state->dir, RANGES_FILE) && ids_find_ranges(&now)
                      ? ids_enter_unchanged(&now, err)
-                     : process_override_modes(err);
+                     : ids_override_modes(err);
     prctl(PR_SET_DUMPABLE, dumpable == 1, 0, 0, 0);
     return result;
 }

@@ -1,6 +1,7 @@
 /* Plays the guest's kernel. It runs in namespaces of its own, as the server does, to have mounts.
  */
 #include "share/share.h"
+#include "base/ids.h"
 
 #include <limits.h>
 #include <linux/fuse.h>
@@ -15,7 +16,6 @@
 
 #include "base/dir.h"
 #include "base/path.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "share/server.h"
@@ -711,7 +711,7 @@ int main(void)
 
     umask(022);
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}) < 0 ||
-        unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 || process_map_ids(uid, gid) < 0) {
+        unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 || ids_map_self(uid, uid, gid) < 0) {
         perror("cannot enter namespaces");
         return 1;
     }
