@@ -46,3 +46,23 @@ char *hex_encode(const void *bytes, size_t len)
         buf_printf(&out, "%02x", ((const uint8_t *)bytes)[i]);
     return buf_take(&out);
 }
+
+int hex_digit(char c)
+{
+    return c >= '0' && c <= '9'   ? c - '0'
+           : c >= 'a' && c <= 'f' ? c - 'a' + 10
+           : c >= 'A' && c <= 'F' ? c - 'A' + 10
+                                  : -1;
+}
+
+int hex_byte(const char *text)
+{
+    return hex_digit(text[0]) < 0 || hex_digit(text[1]) < 0
+               ? -1
+               : hex_digit(text[0]) * 16 + hex_digit(text[1]);
+}
+
+int hex_percent_escape(const char *text)
+{
+    return text[0] == '%' ? hex_byte(text + 1) : -1;
+}

@@ -1,9 +1,9 @@
 #include "base/json.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -65,12 +65,10 @@ static char *decode(const json_t *value)
     if (!text)
         return NULL;
     for (; *text; text++) {
-        if (*text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2])) {
-            buf_add_char(&out, (char)strtoul((char[]){text[1], text[2], '\0'}, NULL, 16));
-            text += 2;
-        } else {
-            buf_add_char(&out, *text);
-        }
+        int byte = hex_percent_escape(text);
+
+        buf_add_char(&out, (char)(byte < 0 ? *text : byte));
+        text += byte < 0 ? 0 : 2;
     }
     return buf_take(&out);
 }
@@ -153,11 +151,9 @@ void json_report_path(json_t *object, const char *key, const char *path)
 
     if (!text_equal(json_string_value(text), path)) {
         AUTO_FREE char *exact_key = text_format("%s_hex", key);
-        AUTO_BUF hex = {0};
+        AUTO_FREE char *hex = hex_encode(path, strlen(path));
 
-        for (; *path; path++)
-            buf_printf(&hex, "%02x", (unsigned char)*path);
-        json_object_set_new(object, exact_key, json_string(buf_text(&hex)));
+        json_object_set_new(object, exact_key, json_string(hex));
     }
     json_object_set_new(object, key, text);
 }

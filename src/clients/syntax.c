@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/text.h"
 #include "base/unicode.h"
 
@@ -42,11 +43,11 @@ int parser_hex(struct parser *parser, unsigned digits, uint32_t *code_point)
 {
     *code_point = 0;
     for (; digits; digits--, parser->at++) {
-        int c = tolower((unsigned char)parser->text[parser->at]);
+        int digit = hex_digit(parser->text[parser->at]);
 
-        if (!isxdigit(c))
+        if (digit < 0)
             return parser_fail(parser, "an escape lacks its hexadecimal digits");
-        *code_point = *code_point << 4 | (uint32_t)(isdigit(c) ? c - '0' : c - 'a' + 10);
+        *code_point = *code_point << 4 | (uint32_t)digit;
     }
     return 0;
 }

@@ -1,8 +1,8 @@
 /* A request's path and query. */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/text.h"
 #include "http/http.h"
 
@@ -12,10 +12,10 @@ char *http_decode(const char *text, size_t len, bool plus)
 
     for (size_t at = 0; at < len; at++) {
         char byte = (char)(plus && text[at] == '+' ? ' ' : text[at]);
+        int escaped = at + 2 < len ? hex_percent_escape(text + at) : -1;
 
-        if (byte == '%' && at + 2 < len && isxdigit((unsigned char)text[at + 1]) &&
-            isxdigit((unsigned char)text[at + 2])) {
-            byte = (char)strtol((char[]){text[at + 1], text[at + 2], '\0'}, NULL, 16);
+        if (escaped >= 0) {
+            byte = (char)escaped;
             at += 2;
         }
         if (byte == '\0')

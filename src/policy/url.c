@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/strv.h"
 #include "base/text.h"
 
@@ -16,14 +17,6 @@ static bool is_unreserved(int c)
     return c && isascii(c) && (isalnum(c) || strchr("-._~", c));
 }
 
-/* The byte that the escape at `at` stands for, or -1 if there is none. */
-static int escaped_byte(const char *at)
-{
-    if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
-        return -1;
-    return (int)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
-}
-
 char *url_decode(const char *text, size_t len, bool is_query)
 {
     char *decoded = text_slice(text, len);
@@ -31,7 +24,7 @@ char *url_decode(const char *text, size_t len, bool is_query)
 
     for (const char *from = decoded; *from; from++) {
         /* An escaped NUL stays escaped, or it would hide the rest. */
-        int byte = escaped_byte(from);
+        int byte = hex_percent_escape(from);
 
         *to++ = (char)(byte > 0 ? byte : is_query && *from == '+' ? ' ' : *from);
         from += byte > 0 ? 2 : 0;
@@ -69,7 +62,7 @@ static char *decode_loosely(const char *path)
 static void read_segment(struct buf *out, const char *segment, bool decode, bool is_pattern)
 {
     for (const char *at = segment; *at; at++) {
-        int byte = decode ? escaped_byte(at) : -1;
+        int byte = decode ? hex_percent_escape(at) : -1;
         bool wildcard = is_pattern && *at == '*';
 
         at += byte >= 0 ? 2 : 0;
@@ -87,7 +80,7 @@ char *url_read(const char *path, enum url_reading reading, bool is_pattern)
     /* An escaped star in a pattern must outlast the decoding as no wildcard. */
     for (const char *at = path; *at; at++) {
         bool star =
-            reading == URL_LOOSE && (escaped_byte(at) == '*' || (!is_pattern && *at == '*'));
+            reading == URL_LOOSE && (hex_percent_escape(at) == '*' || (!is_pattern && *at == '*'));
 
         buf_add(&guarded, star ? "\1" : at, 1);
         at += star && *at == '%' ? 2 : 0;
@@ -109,7 +102,7 @@ char *url_read(const char *path, enum url_reading reading, bool is_pattern)
 static int spell_escapes(const char *path, size_t len, struct buf *out, struct error *err)
 {
     for (const char *at = path; at < path + len; at++) {
-        int byte = escaped_byte(at);
+        int byte = hex_percent_escape(at);
 
         if (*at == '%' && byte <= 0)
             return FAIL(err, "the path has a broken escape, or an escaped NUL");

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #include "audit/event.h"
+#include "base/base64.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
@@ -39,7 +40,7 @@ static char *exact_path(const json_t *file, const char *key)
     struct buf path = {0};
 
     for (; hex[0] && hex[1]; hex += 2)
-        buf_add_char(&path, (char)strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16));
+        buf_add_char(&path, (char)hex_byte(hex));
     if (path.len == 0)
         buf_add_text(&path, event_text(file, key));
     return buf_take(&path);

@@ -1,8 +1,8 @@
 #include "scan/decode.h"
 
-#include <ctype.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/unicode.h"
 
 static uint32_t unit_at(const char *bytes, bool big)
@@ -40,11 +40,11 @@ static size_t read_escape(const char *at, uint32_t *c)
 
     *c = 0;
     for (size_t i = 2; i < len; i++) {
-        int digit = tolower((unsigned char)at[i]);
+        int digit = hex_digit(at[i]);
 
-        if (!isxdigit(digit))
+        if (digit < 0)
             return 0;
-        *c = *c << 4 | (uint32_t)(isdigit(digit) ? digit - '0' : digit - 'a' + 10);
+        *c = *c << 4 | (uint32_t)digit;
     }
     return len;
 }

@@ -9,6 +9,7 @@
 #include "base/dir.h"
 #include "base/json.h"
 #include "base/path.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "policy/layer.h"
 
@@ -34,10 +35,7 @@ const struct key_quota key_quotas[KEY_QUOTAS] = {
 /* A key is too random to be guessed from its hash, so that need not be slow. */
 char *api_key_hash(const char *secret)
 {
-    uint8_t hash[crypto_hash_sha256_BYTES];
-
-    crypto_hash_sha256(hash, (const uint8_t *)secret, strlen(secret));
-    return hex_encode(hash, sizeof(hash));
+    return sha256_hex(secret, strlen(secret));
 }
 
 char *api_key_id(const char *hash)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/dir.h"
 #include "base/doubt.h"
 #include "base/path.h"
@@ -44,16 +45,14 @@ struct base_dir base_enter(const struct base *base, const struct base_dir *paren
 static int read_blob(const struct base *base, const struct entry *entry, struct buf *bytes)
 {
     AUTO_FREE char *git_dir = path_join(base->capture.dir_path, BASE_GIT);
-    AUTO_BUF id = {0};
     struct error ignored;
     /* A SHA-1 id leaves the rest of the field zero. */
     static const unsigned char zeros[ENTRY_HASH_SIZE - 20];
     size_t len = memcmp(entry->hash + 20, zeros, sizeof(zeros)) == 0 ? 20 : ENTRY_HASH_SIZE;
+    AUTO_FREE char *id = hex_encode(entry->hash, len);
 
-    for (size_t i = 0; i < len; i++)
-        buf_printf(&id, "%02x", entry->hash[i]);
-    return repo_git_at(git_dir, base->capture.repo->top, NULL, WORDS("cat-file", "blob", id.data),
-                       NULL, bytes, &ignored) == 0
+    return repo_git_at(git_dir, base->capture.repo->top, NULL, WORDS("cat-file", "blob", id), NULL,
+                       bytes, &ignored) == 0
                ? 0
                : -1;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "base/base64.h"
 #include "base/dir.h"
 #include "base/doubt.h"
 #include "base/path.h"
@@ -225,7 +226,7 @@ static void add_index_line(struct table_draft *draft, const char *line)
     entry.type = S_ISLNK(mode) ? ENTRY_LINK : ENTRY_FILE;
     entry.mode = S_ISLNK(mode) ? 0777 : (uint32_t)mode & 0777;
     for (size_t i = 0; i < id_len / 2; i++)
-        entry.hash[i] = (unsigned char)strtoul((char[]){id[2 * i], id[2 * i + 1], '\0'}, NULL, 16);
+        entry.hash[i] = (unsigned char)hex_byte(id + 2 * i);
     table_draft_add(draft, id + id_len + 3, &entry);
 }
 
