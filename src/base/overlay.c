@@ -6,22 +6,20 @@
 
 #include "base/doubt.h"
 
-#define OPAQUE "user.overlay.opaque"
-
-int stack_make_whiteout(int dir, const char *name)
+int overlay_make_whiteout(int dir, const char *name)
 {
     return mknodat(dir, name, S_IFCHR, makedev(0, 0));
 }
 
-bool stack_dir_is_opaque(int dir)
+bool overlay_dir_is_opaque(int dir)
 {
     char value[2];
 
-    return doubt_note((int)fgetxattr(dir, OPAQUE, value, sizeof(value)), "a layer") == 1 &&
+    return doubt_note((int)fgetxattr(dir, OVERLAY_OPAQUE, value, sizeof(value)), "a layer") == 1 &&
            value[0] == 'y';
 }
 
-int stack_make_opaque(int dir)
+int overlay_make_opaque(int dir)
 {
-    return fsetxattr(dir, OPAQUE, "y", 1, 0);
+    return fsetxattr(dir, OVERLAY_OPAQUE, "y", 1, 0);
 }

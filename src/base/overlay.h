@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
-int stack_make_whiteout(int dir, const char *name);
-bool stack_dir_is_opaque(int dir);
-int stack_make_opaque(int dir);
+#define OVERLAY_OPAQUE "user.overlay.opaque"
+
+int overlay_make_whiteout(int dir, const char *name);
+bool overlay_dir_is_opaque(int dir);
+int overlay_make_opaque(int dir);

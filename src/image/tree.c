@@ -76,7 +76,7 @@ static int open_part(int parent, const char *name, int *part)
 {
     *part = dir_open_beneath(parent, name);
     if (*part >= 0)
-        return !stack_dir_is_opaque(*part);
+        return !overlay_dir_is_opaque(*part);
     return errno == ENOENT ? 1 : errno == ENOTDIR || errno == ELOOP ? 0 : -1;
 }
 

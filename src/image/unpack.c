@@ -112,7 +112,7 @@ static int own_dir(int parent, const char *name)
     TRY(unlinkat(parent, name, 0));
     TRY(mkdirat(parent, name, 0700));
     TRY(dir = dir_open_beneath(parent, name));
-    TRY(stack_make_opaque(dir));
+    TRY(overlay_make_opaque(dir));
     return fd_take(&dir);
 }
 
@@ -176,7 +176,7 @@ static int hide_below(struct unpacking *job, int dir, bool is_top)
     if (dir_walk(dir, drop_whiteout, NULL) != 0)
         return -1;
     if (!is_top)
-        return stack_make_opaque(dir);
+        return overlay_make_opaque(dir);
     place_forget_below(&job->root);
     job->result.hides_all = true;
     return 0;
@@ -201,7 +201,7 @@ static int add_whiteout(struct unpacking *job, const char *marker)
     AUTO_FD dir = dir_open_beneath(parent->own, name);
     if (dir >= 0)
         return hide_below(job, dir, false);
-    return stack_make_whiteout(parent->own, name) < 0 && errno != EEXIST ? -1 : 0;
+    return overlay_make_whiteout(parent->own, name) < 0 && errno != EEXIST ? -1 : 0;
 }
 
 static int add_dir(struct unpacking *job, const char *name, struct archive_entry *entry)

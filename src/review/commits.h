@@ -2,8 +2,8 @@
  * The commits that a sandbox made. Its git data is hostile, so only jails ever parse it:
  *
  *   1. One jail, over a read-only view of the sandbox's repository, packs the new commits.
- *   2. A second, which sees only that pack and the host's objects, verifies it and lists it. What
- * it lists is therefore exactly what would arrive.
+ *   2. A second, which sees only that pack and the host's objects, verifies it and lists it.
+ *      What it lists is therefore exactly what would arrive.
  *
  * The verified pack waits in a private git directory until apply moves it to the host.
  */

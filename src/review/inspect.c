@@ -56,8 +56,7 @@ static int parse_raw(const char *line, const char *path, struct raw_change *raw,
 static int judge(struct inspector *inspector, const char *path, const struct raw_change *raw)
 {
     const struct branch *branch = inspector->branch;
-    bool hidden =
-        strv_has(&branch->secrecy->scrubbed, path) || secrecy_covers(branch->secrecy, path, false);
+    bool hidden = secrecy_withholds(branch->secrecy, path, false);
     bool protected = hidden || protection_covers(&branch->protection, path) ||
                      (strchr(path, '/') && strcasecmp(path_name(path), "HEAD") == 0);
     AUTO_BUF target = {0};

@@ -288,8 +288,7 @@ int apply_add_worktree(const struct review *review, const struct apply_options *
 {
     /* A hook or a filter may be a script in the very tree that is being checked out. */
     if (repo_git_unfiltered(&review->branch.repo, NULL,
-                            WORDS("-c", "core.hooksPath=/dev/null", "worktree", "add", "--quiet",
-                                  options->worktree, options->branch),
+                            WORDS("worktree", "add", "--quiet", options->worktree, options->branch),
                             NULL, NULL, err) < 0)
         return WRAP(err, "the branch %s was made, and its worktree was not", options->branch);
     return 0;

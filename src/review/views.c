@@ -71,8 +71,7 @@ static int copy_untouched(const struct review *review, struct ignore *ignore, in
         const struct change *change = changes_find(&review->changes, path->data);
         AUTO_FD child = depth < DIR_DEPTH_MAX ? dir_open_beneath(host, name) : -1;
         bool shown = (!change || (child >= 0 && !change->opaque)) && !text_equal(name, ".git") &&
-                     !secrecy_covers(branch->secrecy, path->data, child >= 0) &&
-                     !strv_has(&branch->secrecy->scrubbed, path->data) &&
+                     !secrecy_withholds(branch->secrecy, path->data, child >= 0) &&
                      !ignore_matches(ignore, path->data, child >= 0);
         AUTO_FD copy = shown && child >= 0 ? dir_make(view, name, 0700) : -1;
 

@@ -166,7 +166,7 @@ static void enter(struct search *search, const struct level *parent, const char 
     struct level level = {upper,
                           host,
                           .opaque =
-                              parent->opaque || change == DELETED || stack_dir_is_opaque(upper),
+                              parent->opaque || change == DELETED || overlay_dir_is_opaque(upper),
                           .ignored = parent->ignored || veils,
                           .emptied = when,
                           .depth = parent->depth + 1};

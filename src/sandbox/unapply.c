@@ -57,7 +57,7 @@ static int cover(const struct coverer *coverer, const char *path, struct entry o
     if (old.type == ENTRY_DIR)
         return mkdirat(parent, name, 0700) < 0 ? -1 : fchmodat(parent, name, old.mode, 0);
     if (!entry_has_content(&old))
-        return stack_make_whiteout(parent, name);
+        return overlay_make_whiteout(parent, name);
     TRY(content_open_stored(backup, &old, &content));
     return content_create(&content, parent, name, &old, false);
 }

@@ -95,7 +95,7 @@ static int make_node(struct archive *tar, struct archive_entry *entry, int dir, 
     case AE_IFLNK:
         return symlinkat(archive_entry_symlink(entry) ?: "", dir, name);
     case AE_IFCHR:
-        return stack_make_whiteout(dir, name);
+        return overlay_make_whiteout(dir, name);
     case AE_IFIFO:
         return mkfifoat(dir, name, 0600);
     default:

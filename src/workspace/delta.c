@@ -43,7 +43,7 @@ static int copy_attributes(int from, int to)
     ssize_t len = flistxattr(from, names, sizeof(names));
 
     for (const char *name = names; name < names + len; name += strlen(name) + 1) {
-        ssize_t size = text_starts(name, "user.") && !text_equal(name, "user.overlay.opaque")
+        ssize_t size = text_starts(name, "user.") && !text_equal(name, OVERLAY_OPAQUE)
                            ? fgetxattr(from, name, value, sizeof(value))
                            : -1;
 
@@ -92,7 +92,7 @@ static int copy_file(struct copier *copier, int from, int to, const char *name,
     const struct delta *delta = copier->delta;
 
     if (stack_is_whiteout(st))
-        return stack_make_whiteout(to, name);
+        return overlay_make_whiteout(to, name);
     AUTO_FREE char *first =
         !delta->link && st->st_nlink > 1 ? find_first_name(copier, st->st_ino) : NULL;
     if ((delta->link && linkat(from, name, to, name, 0) == 0) ||
@@ -167,7 +167,7 @@ static int copy_dir(struct copier *copier, struct level *parent, const char *nam
     if (result < 0 || copy < 0)
         return result;
     bool hides = parent->from && from->opaque && whole && !(parent->whole && parent->from->opaque);
-    if ((hides && stack_make_opaque(copy) < 0) ||
+    if ((hides && overlay_make_opaque(copy) < 0) ||
         (parent->from && copy_attributes(from->items[0].dir, copy) < 0) ||
         copy_status(st, parent->to, name) < 0)
         return fail(copier);
@@ -181,7 +181,7 @@ static int copy_entry(struct copier *copier, struct level *level, const char *na
     const struct stack_dir *found = stack_find(level->from, name, &st);
 
     if (!found)
-        return errno != ENOENT || need_dir(level) < 0 || stack_make_whiteout(level->to, name) < 0
+        return errno != ENOENT || need_dir(level) < 0 || overlay_make_whiteout(level->to, name) < 0
                    ? fail(copier)
                    : 0;
     if (S_ISDIR(st.st_mode)) {
@@ -264,7 +264,7 @@ static int carry_removal(struct copier *copier, struct level *level, const char 
 {
     copier->delta->files++;
     if (need_dir(level) < 0 || dir_remove(level->to, name) < 0 ||
-        stack_make_whiteout(level->to, name) < 0)
+        overlay_make_whiteout(level->to, name) < 0)
         return fail(copier);
     return 0;
 }

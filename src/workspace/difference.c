@@ -46,8 +46,7 @@ static int read_side(const struct finder *finder, const struct stack *side, cons
 
 static bool is_kept_out(const struct branch *branch, const char *path, bool is_dir)
 {
-    return branch->secrecy && (secrecy_covers(branch->secrecy, path, is_dir) ||
-                               strv_has(&branch->secrecy->scrubbed, path));
+    return branch->secrecy && secrecy_withholds(branch->secrecy, path, is_dir);
 }
 
 static bool is_linked(const struct link_targets *targets, const char *path)

@@ -237,3 +237,8 @@ bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir
     return strv_search(&secrecy->hidden, path) ||
            glob_match_any(&secrecy->patterns, path, GLOB_AND_BELOW);
 }
+
+bool secrecy_withholds(const struct secrecy *secrecy, const char *path, bool is_dir)
+{
+    return strv_has(&secrecy->scrubbed, path) || secrecy_covers(secrecy, path, is_dir);
+}

@@ -34,3 +34,6 @@ struct secrecy {
 };
 
 bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir);
+
+/* The same, or else whether the sandbox got it without its credentials. */
+bool secrecy_withholds(const struct secrecy *secrecy, const char *path, bool is_dir);

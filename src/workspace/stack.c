@@ -44,7 +44,7 @@ static int enter_name(const struct stack *parent, const char *name, struct stack
             return -1;
         if (dir >= 0)
             *APPEND(child) = (struct stack_dir){dir, above->layer};
-        if (dir < 0 || (*name && stack_dir_is_opaque(dir))) {
+        if (dir < 0 || (*name && overlay_dir_is_opaque(dir))) {
             child->opaque = true;
             break;
         }
@@ -129,13 +129,10 @@ bool stack_is_empty(const struct stack *stack)
 
 bool stack_is_same(const struct stack *a, const struct stack *b)
 {
-    struct stat first, second;
-
     if (a->count != b->count)
         return false;
     for (size_t i = 0; i < a->count; i++)
-        if (fd_stat(a->items[i].dir, &first) < 0 || fd_stat(b->items[i].dir, &second) < 0 ||
-            first.st_dev != second.st_dev || first.st_ino != second.st_ino)
+        if (!fd_same_file(a->items[i].dir, b->items[i].dir))
             return false;
     return true;
 }

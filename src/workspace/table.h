@@ -24,7 +24,7 @@ struct table {
     size_t count;
     const char *names;
     size_t names_size;
-    int data; /* -1 until table_data opens it */
+    int data; /* -1 if it has no data file */
 };
 
 #define TABLE_INIT                                                                                 \
