@@ -4,6 +4,7 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "base/doubt.h"
@@ -69,6 +70,16 @@ void fd_close_others(const int *keep, size_t count)
             return;
         first = next_kept + 1;
     }
+}
+
+size_t fd_raise_limit(void)
+{
+    struct rlimit limit = {0};
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) < 0)
+        return limit.rlim_cur;
+    return limit.rlim_max;
 }
 
 struct fd_name fd_name(int fd)

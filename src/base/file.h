@@ -30,6 +30,9 @@ bool fd_same_file(int a, int b);
 /* Closes every descriptor above 2 except the `count` in `keep`. */
 void fd_close_others(const int *keep, size_t count);
 
+/* Lets this process, and its children, have as many descriptors as it may. Returns how many. */
+size_t fd_raise_limit(void);
+
 /* A name by which calls that take only paths can reach `fd`. */
 struct fd_name {
     char text[32];

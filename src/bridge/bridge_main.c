@@ -1,7 +1,6 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "base/file.h"
 #include "base/process.h"
@@ -15,7 +14,6 @@
 static int start(struct bridge *bridge, struct error *err)
 {
     AUTO_MESSAGE setup = {0};
-    struct rlimit files;
 
     /* When memory runs out, the kernel is to take from the sandbox before the user's programs. */
     file_set(AT_FDCWD, "/proc/self/oom_score_adj", "500");
@@ -24,8 +22,7 @@ static int start(struct bridge *bridge, struct error *err)
     process_reset_signals();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    fd_raise_limit();
     if (fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) < 0 || message_receive(CHANNEL, &setup, err) <= 0)
         return FAIL(err, "its bridge was told nothing");
     bridge_setup_decode(&setup, &bridge->setup);

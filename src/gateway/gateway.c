@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/file.h"
 #include "base/process.h"
@@ -93,12 +92,9 @@ static void shed_memory(evutil_socket_t fd, short what, void *context)
 
 static size_t raise_descriptor_limit(void)
 {
-    struct rlimit limit = {0};
+    size_t limit = fd_raise_limit();
+    size_t usable = GREATER(limit, SPARE_DESCRIPTORS + 16) - SPARE_DESCRIPTORS;
 
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    size_t usable = GREATER(limit.rlim_cur, SPARE_DESCRIPTORS + 16) - SPARE_DESCRIPTORS;
     return LESSER(usable / 2, GATEWAY_CONNECTIONS_MAX);
 }
 

@@ -42,8 +42,8 @@ int limits_prepare(struct agent *agent, struct error *err)
     const struct guest_setup *setup = &agent->setup;
     struct rlimit files = {FILES_HARD, FILES_HARD};
 
-    if (setrlimit(RLIMIT_NOFILE, &files) < 0 && getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    if (setrlimit(RLIMIT_NOFILE, &files) < 0)
+        fd_raise_limit();
     if (!agent->is_machine)
         return 0;
     /* Init is one task more. Whole CPUs are held by the machine's shape. */

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 #include "base/dir.h"
 #include "base/path.h"
@@ -154,15 +153,6 @@ static int publish(const struct job *job, const char *top, struct error *err)
     return image_store(job->layers, job->import->name, top, &image, err);
 }
 
-/* Each directory at hand takes a descriptor for each layer. */
-static void allow_descriptors(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 /* Runs in a child, because collecting afterwards may need another map than this image's. */
 static int store(void *context, struct error *err)
 {
@@ -173,7 +163,8 @@ static int store(void *context, struct error *err)
     /* An import that was killed must not go on, and publish an image later. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 || getppid() != job->caller)
         return FAIL(err, "the import was ended");
-    allow_descriptors();
+    /* Each directory at hand takes a descriptor for each layer. */
+    fd_raise_limit();
     int result = add_layers(job, &top, err);
     progress_end();
     return result < 0 ? -1 : publish(job, top, err);

@@ -2,23 +2,22 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/dir.h"
 #include "base/path.h"
 #include "base/text.h"
 
-/* A walk holds a descriptor for each layer at each depth. */
+/*
+ * A walk holds a descriptor for each layer at each depth. The limit is raised only for a deep one,
+ * since commands inherit it, and well before any call fails, since that would leave a doubt.
+ */
 static int open_dir(int parent, const char *name)
 {
     int dir = dir_open_beneath(parent, name);
-    struct rlimit limit;
 
-    if (dir >= 0 || errno != EMFILE || getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return dir;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return dir_open_beneath(parent, name);
+    if (dir >= 0 && dir >= sysconf(_SC_OPEN_MAX) / 2)
+        fd_raise_limit();
+    return dir;
 }
 
 int stack_open(const struct strv *layers, struct stack *stack)

@@ -145,6 +145,12 @@ def test_hostile_files_cannot_hang_it_or_lead_it_astray(world):
     assert world.host("git status --short") == ""
 
 
+def test_a_tree_may_be_deeper_than_the_soft_limit_of_descriptors(world):
+    deep = "d/" * 100 + "file"
+    world.run(f"mkdir -p {os.path.dirname(deep)}; echo x > {deep}")
+    assert deep in world.host("ulimit -Sn 64; $BERM diff")
+
+
 def test_open_gives_a_read_only_view_that_no_editor_obeys(world):
     world.write({".env": "SECRET", "old.log": ""})
     world.run("echo x >> README.md; rm -r docs; mkdir .vscode; echo evil > .vscode/tasks.json; "
