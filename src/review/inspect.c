@@ -58,6 +58,7 @@ static int judge(struct inspector *inspector, const char *path, const struct raw
     const struct branch *branch = inspector->branch;
     bool hidden = secrecy_withholds(branch->secrecy, path, false);
     bool protected = hidden || protection_covers(&branch->protection, path) ||
+                     changes_is_repo_setting(branch, path) ||
                      (strchr(path, '/') && strcasecmp(path_name(path), "HEAD") == 0);
     AUTO_BUF target = {0};
 

@@ -73,6 +73,9 @@ int changes_pin(struct branch *branch, struct changes *changes, bool all, struct
 /* Whether the layers of a git directory have refs that the host's does not, byte for byte. */
 bool changes_touch_refs(const struct stack *layers, int host);
 
+/* Whether `path` is or lies in a setting of a directory with a HEAD, on either side. */
+bool changes_is_repo_setting(const struct branch *branch, const char *path);
+
 struct change *changes_find(const struct changes *changes, const char *path);
 void changes_free(struct changes *changes);
 

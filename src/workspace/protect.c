@@ -64,6 +64,14 @@ bool protection_covers(const struct protection *protection, const char *path)
            glob_match_any(&protection->patterns, path, MATCHING);
 }
 
+bool protection_is_repo_setting(const char *name)
+{
+    for (const char *const *setting = PROTECTION_REPO_SETTINGS; *setting; setting++)
+        if (strcasecmp(name, *setting) == 0)
+            return true;
+    return false;
+}
+
 static void protect_path(struct protection *protection, const char *absolute)
 {
     AUTO_FREE char *real = path_resolve(absolute);

@@ -20,6 +20,11 @@ void protection_add_repo(struct protection *protection, const struct repo *repo,
 
 bool protection_covers(const struct protection *protection, const char *path);
 
+/* What git obeys in a directory that has a HEAD, whatever that directory is called. */
+#define PROTECTION_REPO_SETTINGS WORDS("config", "config.worktree", "hooks", "commondir")
+
+bool protection_is_repo_setting(const char *name);
+
 /* Whether a link leads out of the workspace or to a protected path, or stands in for its parent. */
 bool protection_covers_link(const struct protection *protection, const char *path,
                             const char *target);

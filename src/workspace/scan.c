@@ -144,17 +144,27 @@ static int find_before(struct scanner *scanner, const struct level *level, struc
     return same;
 }
 
+/* The settings may have crossed earlier, when nothing made their directory a repository. */
+static bool completes_repo(int host, const char *name)
+{
+    if (strcasecmp(name, "HEAD") != 0 || file_exists(host, name))
+        return false;
+    for (const char *const *setting = PROTECTION_REPO_SETTINGS; *setting; setting++)
+        if (file_exists(host, *setting))
+            return true;
+    return false;
+}
+
 static void judge_danger(const struct branch *branch, const struct level *level, const char *name,
                          struct change *change)
 {
     AUTO_CONTENT before = CONTENT_INIT;
     AUTO_CONTENT after = CONTENT_INIT;
 
-    change->protected =
-        level->protected || change->hidden ||
-        protection_covers(&branch->protection, change->path) ||
-        (level->bare && (strcasecmp(name, "config") == 0 || strcasecmp(name, "hooks") == 0 ||
-                         strcasecmp(name, "commondir") == 0));
+    change->protected = level->protected || change->hidden ||
+                        protection_covers(&branch->protection, change->path) ||
+                        (level->bare && protection_is_repo_setting(name)) ||
+                        completes_repo(level->host, name);
     if (!change->changed)
         return;
     if (change->after.type == ENTRY_LINK && !change->protected) {
@@ -185,6 +195,26 @@ static int open_if_dir(int dir, const char *name, const struct entry *entry, int
 static bool looks_like_repo(const struct stack *layers, int host)
 {
     return stack_touches(layers, "HEAD") || file_exists(host, "HEAD");
+}
+
+static bool is_in_setting(const struct stack *layers, int host, const char *path, unsigned depth)
+{
+    size_t len = strcspn(path, "/");
+    AUTO_FREE char *name = text_slice(path, len);
+    AUTO_STACK below = {0};
+
+    if (protection_is_repo_setting(name) && looks_like_repo(layers, host))
+        return true;
+    if (!path[len] || (layers->count == 0 && host < 0))
+        return false;
+    AUTO_FD child = dir_open_beneath(host, name);
+    return depth >= DIR_DEPTH_MAX || stack_enter(layers, name, &below) < 0 ||
+           is_in_setting(&below, child, path + len + 1, depth + 1);
+}
+
+bool changes_is_repo_setting(const struct branch *branch, const char *path)
+{
+    return is_in_setting(&branch->layers, branch->host, path, 0);
 }
 
 static void protect_nested_repo(struct branch *branch, const char *path)

@@ -49,6 +49,26 @@ def test_a_repository_without_a_git_directory_is_protected(world):
     assert world.protected() == {"bare/config"}
 
 
+def test_such_a_repository_cannot_be_put_together_by_two_applies(world):
+    world.run("mkdir bare; touch bare/config")
+    world.berm("apply")
+    world.run("touch bare/HEAD bare/other src/HEAD")
+    assert world.protected() == {"bare/HEAD"}
+
+
+@pytest.mark.parametrize("head_on_host", [True, False])
+def test_the_settings_of_such_a_repository_are_protected_in_a_commit(world, head_on_host):
+    make = "mkdir -p src/bare/hooks; touch src/bare/HEAD\n"
+    if head_on_host:
+        world.host(make)
+    world.run(("" if head_on_host else make) + """
+              touch src/bare/config src/bare/hooks/update src/config
+              git add src/bare/config src/bare/hooks src/config; git commit -qm settings""")
+    refusal = world.berm("apply", status=None).stderr
+    assert {line.split(":")[0].strip() for line in refusal.splitlines() if "by a commit" in line
+            } == {"src/bare/config", "src/bare/hooks/update"}
+
+
 @pytest.mark.parametrize("link, target, protected", [
     ("link", "README.md", False), ("src/link", "../docs", False), ("link", "missing", False),
     ("link", "/etc/passwd", True), ("link", "..", True), ("src/link", "../../x", True),
