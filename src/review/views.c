@@ -17,21 +17,23 @@ static int make_empty(const struct sandbox *sandbox, const char *path, struct er
     return dir < 0 ? FAIL_ERRNO(err, "cannot make %s/%s", sandbox->path, path) : dir;
 }
 
-/* It is the first protected component that is renamed, since ".vscode/" is obeyed as a whole. */
+/*
+ * The first protected component is renamed, since ".vscode/" is obeyed as a whole. So is any below
+ * it that would be obeyed on its own account, such as a ".git".
+ */
 static char *harmless_path(const struct protection *protection, const char *path)
 {
     AUTO_STRV parts = {0};
-    AUTO_BUF original = {0};
     struct buf renamed = {0};
+    bool held = false;
 
     strv_split(&parts, path, "/");
     for (size_t i = 0; i < parts.count; i++) {
-        path_push(&original, parts.items[i]);
         path_push(&renamed, parts.items[i]);
-        if (i + 1 == parts.count || protection_covers(protection, original.data)) {
+        if (protection_covers(protection, renamed.data) ||
+            (held ? protection_is_repo_setting(parts.items[i]) : i + 1 == parts.count)) {
             buf_add_text(&renamed, VIEW_HELD_SUFFIX);
-            buf_add_text(&renamed, path + original.len);
-            break;
+            held = true;
         }
     }
     return buf_take(&renamed);

@@ -166,6 +166,14 @@ def test_open_gives_a_read_only_view_that_no_editor_obeys(world):
     assert "README.md" in world.berm("open", "--", "ls").stdout
 
 
+def test_nothing_below_a_protected_directory_is_obeyed_in_the_view(world):
+    world.run("mkdir -p .idea/git; cd .idea; touch AGENTS.md git/HEAD git/config; "
+              "echo gitdir: git > .git")
+    view = world.berm("open").stdout.strip()
+    assert set(snapshot(f"{view}/.idea.protected", skip=())) == {
+        "AGENTS.md.protected", ".git.protected", "git", "git/HEAD", "git/config.protected"}
+
+
 def test_tool_starts_the_git_difftool(world):
     world.host("""git config diff.tool mine; git config difftool.prompt false
                   git config difftool.mine.cmd 'cat "$LOCAL" "$REMOTE"; id -u; stat -c %u /usr'""")
