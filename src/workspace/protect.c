@@ -205,12 +205,18 @@ static json_t *install_scripts(const struct buf *text, bool all)
     return found;
 }
 
+/* From each mention to the next table, since TOML has many ways to spell one and to hide one. */
 static char *build_system_table(const struct buf *text)
 {
-    const char *start = strstr(buf_text(text), "[build-system]");
-    const char *end = start ? strstr(start, "\n[") : NULL;
+    struct buf found = {0};
 
-    return start ? text_slice(start, end ? (size_t)(end - start) : strlen(start)) : NULL;
+    for (const char *at = buf_text(text); (at = strstr(at, "build-system"));) {
+        const char *end = strstr(at, "\n[") ?: strchr(at, '\0');
+
+        buf_add(&found, at, (size_t)(end - at));
+        at = end;
+    }
+    return buf_take(&found);
 }
 
 bool protection_changes_install(const char *path, const struct buf *before, const struct buf *after)
