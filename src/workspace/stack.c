@@ -2,23 +2,22 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/dir.h"
 #include "base/path.h"
 #include "base/text.h"
 
-/* A walk holds a descriptor for each layer at each depth. */
+/*
+ * A walk holds a descriptor for each layer at each depth. The limit is raised only for a deep one,
+ * since commands inherit it, and well before any call fails, since that would leave a doubt.
+ */
 static int open_dir(int parent, const char *name)
 {
     int dir = dir_open_beneath(parent, name);
-    struct rlimit limit;
 
-    if (dir >= 0 || errno != EMFILE || getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return dir;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return dir_open_beneath(parent, name);
+    if (dir >= 0 && dir >= sysconf(_SC_OPEN_MAX) / 2)
+        fd_raise_limit();
+    return dir;
 }
 
 int stack_open(const struct strv *layers, struct stack *stack)
@@ -44,7 +43,7 @@ static int enter_name(const struct stack *parent, const char *name, struct stack
             return -1;
         if (dir >= 0)
             *APPEND(child) = (struct stack_dir){dir, above->layer};
-        if (dir < 0 || (*name && stack_dir_is_opaque(dir))) {
+        if (dir < 0 || (*name && overlay_dir_is_opaque(dir))) {
             child->opaque = true;
             break;
         }
@@ -129,13 +128,10 @@ bool stack_is_empty(const struct stack *stack)
 
 bool stack_is_same(const struct stack *a, const struct stack *b)
 {
-    struct stat first, second;
-
     if (a->count != b->count)
         return false;
     for (size_t i = 0; i < a->count; i++)
-        if (fd_stat(a->items[i].dir, &first) < 0 || fd_stat(b->items[i].dir, &second) < 0 ||
-            first.st_dev != second.st_dev || first.st_ino != second.st_ino)
+        if (!fd_same_file(a->items[i].dir, b->items[i].dir))
             return false;
     return true;
 }

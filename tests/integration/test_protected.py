@@ -49,6 +49,26 @@ def test_a_repository_without_a_git_directory_is_protected(world):
     assert world.protected() == {"bare/config"}
 
 
+def test_such_a_repository_cannot_be_put_together_by_two_applies(world):
+    world.run("mkdir bare; touch bare/config")
+    world.berm("apply")
+    world.run("touch bare/HEAD bare/other src/HEAD")
+    assert world.protected() == {"bare/HEAD"}
+
+
+@pytest.mark.parametrize("head_on_host", [True, False])
+def test_the_settings_of_such_a_repository_are_protected_in_a_commit(world, head_on_host):
+    make = "mkdir -p src/bare/hooks; touch src/bare/HEAD\n"
+    if head_on_host:
+        world.host(make)
+    world.run(("" if head_on_host else make) + """
+              touch src/bare/config src/bare/hooks/update src/config
+              git add src/bare/config src/bare/hooks src/config; git commit -qm settings""")
+    refusal = world.berm("apply", status=None).stderr
+    assert {line.split(":")[0].strip() for line in refusal.splitlines() if "by a commit" in line
+            } == {"src/bare/config", "src/bare/hooks/update"}
+
+
 @pytest.mark.parametrize("link, target, protected", [
     ("link", "README.md", False), ("src/link", "../docs", False), ("link", "missing", False),
     ("link", "/etc/passwd", True), ("link", "..", True), ("src/link", "../../x", True),
@@ -71,6 +91,17 @@ def test_changed_install_scripts_are_flagged(world):
     assert {f["path"] for f in world.json("diff")["files"] if f["install_script"]} == {
         "b/package.json", "setup.py"}
     assert "b/package.json: INSTALL SCRIPT" in world.berm("diff").stdout
+
+
+def test_a_build_backend_is_flagged_however_its_table_is_spelled(world):
+    plain = "[project]\n"
+    world.write({"a/pyproject.toml": plain, "b/pyproject.toml": plain, "c/pyproject.toml": plain,
+                 "d/pyproject.toml": "# no [build-system] yet\n" + plain})
+    world.run("""echo 'name = "a"' >> a/pyproject.toml
+                 printf '[ build-system ]\\nbackend-path = ["."]\\n' >> b/pyproject.toml
+                 sed -i '1i build-system.backend-path = ["."]' c/pyproject.toml
+                 printf '[build-system]\\nbackend-path = ["."]\\n' >> d/pyproject.toml""")
+    assert [f["path"][0] for f in world.json("diff")["files"] if f["install_script"]] == [*"bcd"]
 
 
 def test_a_nested_repositorys_hooks_directory_is_protected(world):
