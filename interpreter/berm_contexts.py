@@ -69,15 +69,20 @@ class Context:
         return kernel
 
     def follow(self, kernel: Kernel, code: str, variables: dict[str, str], client: Client) -> None:
-        interrupted = None
+        interrupted, repeated = None, False
         for event in kernel.run(code, variables):
             if event:
                 client.tell(event)
             if interrupted is None and client.is_gone():
                 interrupted = time.monotonic()
                 kernel.signal(signal.SIGINT)
-            elif interrupted is not None and time.monotonic() > interrupted + INTERRUPT_GRACE:
+            waited = 0 if interrupted is None else time.monotonic() - interrupted
+            if waited > INTERRUPT_GRACE:
                 kernel.signal(signal.SIGKILL)
+            elif waited > INTERRUPT_GRACE / 2 and not repeated:
+                # A kernel that had not yet begun the code has ignored the first.
+                repeated = True
+                kernel.signal(signal.SIGINT)
 
     def execute(self, code: str, variables: dict[str, str], client: Client) -> None:
         while not self.turn.acquire(timeout=TICK):

@@ -26,6 +26,7 @@ def test_python_keeps_state_and_gives_rich_results(service):
         assert.match(error.traceback, /^[^\x1b]*return 1 \/ 0[^\x1b]*$/);
 
         await abandon("while True: pass");
+        await abandon("import time\ntry: time.sleep(600)\nfinally: time.sleep(600)");
         assert.equal((await run("x")).text, "20");
 
         const [table] = (await run("import pandas; pandas.DataFrame({'a': [1, None], 'b': 'z'})"))
