@@ -146,7 +146,9 @@ static int answer_client(struct call *call, struct error *err)
     /* A worker's router has done so, and knows its own names. */
     if (!call->server->tag)
         TRY(server_check_origin(call, err));
-    return follow_route(call, err);
+    if (follow_route(call, err) == 0)
+        return 0;
+    return err->code == 404 || err->code == 409 ? worker_reconsider(call) : -1;
 }
 
 static int turn_away(struct call *call, struct error *err)

@@ -9,6 +9,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "server/moving.h"
+#include "server/worker.h"
 
 #define ID_MAX 63
 #define SIGNERS_MAX 20000 /* leases tried for a signed URL that names none */
@@ -127,8 +129,9 @@ static int find_signer(const struct call *call, struct address *address, struct 
     for (size_t i = 0; i < LESSER(ids.count, SIGNERS_MAX); i++) {
         AUTO_LEASE lease = {0};
 
-        if (lease_read(call->server, ids.items[i], &lease, err) == 0 &&
-            has_signed(call->http, &lease)) {
+        /* Anyone can send this, so the store is asked only about the one that has signed. */
+        if (lease_load(call->server, ids.items[i], &lease, err) == 0 &&
+            has_signed(call->http, &lease) && !moving_has_left(call->server, &lease)) {
             memcpy(address->id, lease.id, strnlen(lease.id, ID_MAX));
             return 0;
         }
@@ -188,8 +191,11 @@ static int reach(struct call *call, const struct address *address, struct error 
     AUTO_LEASE lease = {0};
     AUTO_BUF body = {0};
 
-    if (lease_read(call->server, address->id, &lease, err) < 0)
+    if (lease_read(call->server, address->id, &lease, err) < 0) {
+        if (worker_reconsider(call) == 0)
+            return 0;
         return err->code == 404 ? HTTP_FAIL(err, 502, "The sandbox was not found") : -1;
+    }
     /* It is open to all, so without a token it neither starts nor wakes anything. */
     if (address->port == PORT_ENVD && text_equal(http->path, "/health") &&
         !fields_get(&http->fields, "x-access-token")) {
@@ -203,7 +209,8 @@ static int reach(struct call *call, const struct address *address, struct error 
     if (http->status)
         return 0;
     AUTO_FD inner = ports_dial(call, &lease, address->port, err);
-    TRY(inner);
+    if (inner < 0)
+        return worker_reconsider(call);
     return ports_relay(call, &body, inner, !address->by_host, err);
 }
 

@@ -57,6 +57,7 @@ struct server {
     char *tag;             /* of a cluster's worker: how the ids that it makes begin; or NULL */
     struct store *store;   /* see moving.h; or NULL */
     bool is_stranger;      /* this connection to a worker is not a router's */
+    const char *wanted;    /* the sandbox that a router has sent this request for; or NULL */
     const char *keys_file; /* see keys_file.h; or NULL */
 
     const struct server_front *front; /* or NULL */

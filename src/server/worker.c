@@ -71,7 +71,9 @@ static const char *find_refusal(const struct server *server, const struct http *
         return err.code == ENOENT ? REFUSAL_ELSEWHERE : NULL;
     if (!is_ready(server) || lease.phase == LEASE_MAKING)
         return REFUSAL_LATER;
-    return moving_has_left(server, &lease) ? REFUSAL_ELSEWHERE : NULL;
+    /* A copy that is being dropped has lost its claim. */
+    bool is_dropped = server->store && lease.phase == LEASE_ENDING && !lease.claim;
+    return is_dropped || moving_has_left(server, &lease) ? REFUSAL_ELSEWHERE : NULL;
 }
 
 static bool refuses(struct http *http, const char *refusal)
@@ -81,6 +83,15 @@ static bool refuses(struct http *http, const char *refusal)
     fields_set(&http->reply, WORKER_REFUSAL, refusal);
     http_reply_json(http, 503, NULL);
     return true;
+}
+
+int worker_reconsider(const struct call *call)
+{
+    const struct server *server = call->server;
+
+    if (!server->store || !server->wanted || call->http->status)
+        return -1;
+    return refuses(call->http, find_refusal(server, call->http, server->wanted)) ? 0 : -1;
 }
 
 static int adopt(struct call *call, struct error *err)
@@ -111,8 +122,11 @@ static void answer_as_router(const struct server *server, struct http *http, han
     AUTO_FREE char *domain = text_copy(fields_get(&http->fields, WORKER_DOMAIN) ?: server->domain);
     const char *host = fields_get(&http->fields, "Host");
     const char *colon = strchr(strchr(host, ']') ?: host, ':');
+    AUTO_FREE char *wanted = NULL;
     struct server seen = *server;
 
+    text_replace(&wanted, fields_get(&http->fields, WORKER_SANDBOX));
+    seen.wanted = wanted;
     seen.domain = domain;
     seen.secure = false;
     seen.port = colon ? (uint16_t)strtoul(colon + 1, NULL, 10) : 80;

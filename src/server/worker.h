@@ -43,3 +43,10 @@ int worker_take_tag(struct server *server, struct error *err);
 
 /* Answers a router or a stranger, and leaves a client's request to `answer`. */
 void worker_dispatch(const struct server *server, struct http *http, handler *answer);
+
+/*
+ * For a request that has failed without any effect. If that is because another worker has just
+ * taken its sandbox, this answers with a refusal, so that the router follows it. Else it returns
+ * -1.
+ */
+int worker_reconsider(const struct call *call);

@@ -1,10 +1,13 @@
 """Sandboxes and snapshots that move between workers, through a real MinIO."""
 
+import fcntl
 import hashlib
 import json
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
@@ -155,6 +158,26 @@ def test_two_workers_never_both_run_a_sandbox(workers):
             assert loser.do(box, "connect").status in ELSEWHERE
         winner.do(box, "pause", 204)
     three[0].do("a" * 20, "connect", 404)
+
+
+@pytest.mark.parametrize("for_port", [False, True])
+def test_a_call_follows_a_sandbox_that_leaves_just_as_it_arrives(workers, for_port):
+    a, b = workers(), workers()
+    box = a.create(autoPause=True, autoResume={"enabled": True})
+    fields = {"E2b-Sandbox-Id": box,
+              "X-Access-Token": a.request("GET", f"/sandboxes/{box}").data["envdAccessToken"]}
+    a.do(box, "pause", 204)
+    with ThreadPoolExecutor() as pool, open(a.world.state / "served/locks", "w") as locks:
+        fcntl.lockf(locks, fcntl.LOCK_EX)
+        call = (pool.submit(a.request, "GET", "/envs", headers=fields) if for_port
+                else pool.submit(a.do, box, "resume", 201))
+        inode = f":{os.fstat(locks.fileno()).st_ino} "
+        wait_until(lambda: any("->" in line and inode in line
+                               for line in Path("/proc/locks").read_text().splitlines()),
+                   "the call to wait for the lock")
+        b.do(box, "resume", 201)
+        b.do(box, "pause", 204)
+    call.result()
 
 
 def test_another_key_gets_nothing_from_the_store(workers):
