@@ -53,15 +53,26 @@ int errand_reply(const struct errand *errand, struct answer *answer)
     return 0;
 }
 
+struct trip {
+    const struct errand *errand;
+    const struct worker *worker;
+};
+
 static bool screen(const struct relay *relay, struct fields *response)
 {
-    fields_set(response, WORKER_NAME, ((const struct worker *)relay->context)->name);
-    return !fields_get(response, WORKER_REFUSAL);
+    const struct trip *trip = relay->context;
+
+    if (fields_get(response, WORKER_REFUSAL))
+        return false;
+    fields_set(response, WORKER_NAME, trip->worker->name);
+    if (trip->errand->conclude)
+        trip->errand->conclude(trip->errand, trip->worker, relay->reply.status);
+    return true;
 }
 
 static bool is_lost(const struct relay *relay)
 {
-    return worker_is_lost(relay->context);
+    return worker_is_lost(((const struct trip *)relay->context)->worker);
 }
 
 int errand_relay(const struct errand *errand, struct worker *worker, const char *id,
@@ -77,7 +88,7 @@ int errand_relay(const struct errand *errand, struct worker *worker, const char 
                         .outlasts_client = !errand->is_for_port,
                         .screen = screen,
                         .is_lost = is_lost,
-                        .context = worker};
+                        .context = &(struct trip){errand, worker}};
     AUTO(fields_free) struct fields fields = {0};
 
     if (link_open(errand->router, worker, &link) < 0)

@@ -20,9 +20,12 @@ static int ask_all(struct errand *errand, const char *target, struct answers *an
     size_t missing = 0;
     size_t heard = 0;
 
+    /* In one pass, or one that is given up just now would be neither asked nor counted. */
     FOR_EACH (worker, roster)
-        missing += worker->is_listed && worker_is_missed(worker) && !worker_may_answer(worker);
-    roster_gather(roster, &crew);
+        if (worker_may_answer(worker))
+            *APPEND(&crew) = worker;
+        else
+            missing += worker->is_listed && worker_is_missed(worker);
     errand_compose(errand, NULL, target, &request);
     links_ask(errand->router, &crew, &request, HTTP_PATIENCE, answers);
     FOR_EACH (answer, answers) {

@@ -91,6 +91,8 @@ struct errand {
     struct buf body;
     bool is_whole; /* `body` is all of it, so it can be sent again */
     bool is_for_port;
+    /* What must be done between a relayed response and the client's hearing of it; or NULL. */
+    void (*conclude)(const struct errand *errand, const struct worker *worker, int status);
 };
 
 /* In errand.c. */

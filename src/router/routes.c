@@ -13,8 +13,11 @@ static int reach_named(struct errand *errand, struct error *err)
     return locate_sandbox(errand, errand->call->words.items[0], err);
 }
 
-/* Without a store, nothing else tells a worker that a snapshot's name has gone to another's. */
-static void free_name(struct errand *errand, const char *keeper)
+/*
+ * Without a store, nothing else tells a worker that a snapshot's name has gone to another's. Done
+ * after the reply, this could delete the client's next snapshot of that name.
+ */
+static void free_name(const struct errand *errand, const struct worker *keeper, int status)
 {
     AUTO_JSON *wish = json_loadb(buf_text(&errand->body), errand->body.len, 0, NULL);
     const char *name = json_string_value(json_object_get(wish, "name"));
@@ -22,10 +25,10 @@ static void free_name(struct errand *errand, const char *keeper)
     AUTO_BUF request = {0};
     AUTO_CREW others = {0};
 
-    if (!text_is_name(name ?: "", "-_.:", 200))
+    if (status != 201 || !text_is_name(name ?: "", "-_.:", 200))
         return;
     FOR_EACH (worker, errand->router->roster)
-        if (worker_may_answer(worker) && !worker->has_store && !text_equal(worker->name, keeper))
+        if (worker_may_answer(worker) && !worker->has_store && worker != keeper)
             *APPEND(&others) = worker;
     AUTO_FREE char *target = text_format("/templates/%s", name);
     errand_compose(errand, "DELETE", target, &request);
@@ -34,12 +37,8 @@ static void free_name(struct errand *errand, const char *keeper)
 
 static int take_snapshot(struct errand *errand, struct error *err)
 {
-    const struct http *http = errand->call->http;
-
-    TRY(reach_named(errand, err));
-    if (http->status == 201)
-        free_name(errand, fields_get(&http->reply, WORKER_NAME));
-    return 0;
+    errand->conclude = free_name;
+    return reach_named(errand, err);
 }
 
 /* The first that fits counts. Any worker can answer the rest. */

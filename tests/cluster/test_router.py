@@ -87,6 +87,15 @@ def test_sandboxes_spread_and_any_router_reaches_and_lists_them(farm):
         assert.equal(await a.kill(), false);""")
 
 
+def test_a_snapshots_name_is_free_on_other_workers_before_its_client_hears(farm):
+    workers = [farm.worker() for _ in range(2)]
+    boxes = [create(farm.router(worker))[0] for worker in workers]
+    router = farm.router(*workers)
+    for box in boxes:
+        router.request("POST", f"/sandboxes/{box}/snapshots", {"name": "tools"}, status=201)
+    assert len(list(farm.world.top.glob("server-*/served/names/*"))) == 1
+
+
 def test_a_full_or_dead_worker_is_passed_over_and_its_sandboxes_say_so(farm):
     small, large = farm.worker("--sandboxes", "1"), farm.worker("--sandboxes", "3")
     router = farm.router(small, large)
