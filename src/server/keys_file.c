@@ -219,10 +219,11 @@ bool keys_file_refresh(const struct server *server, bool insists)
     if (!is_new && !shared->keys_are_broken)
         return true;
     bool failed = turn < 0 || load(server->state, server->keys_file, &err) < 0;
-    shared->keys_are_broken = failed;
-    shared->keys_stamp = stamp;
     if (is_new || !failed)
         server_log("keys", json_pack("{so*}", "error", failed ? json_report_text(err.text) : NULL));
+    /* Only now do others act on it, and they refer their clients to the log. */
+    shared->keys_are_broken = failed;
+    shared->keys_stamp = stamp;
     return !failed;
 }
 
