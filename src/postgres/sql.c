@@ -111,30 +111,33 @@ int sql_run_each(PGconn *connection, struct error *err, const char *format, ...)
     return 0;
 }
 
+/* A copy that could not be ended would give its own result for ever. */
 static int end_copy(PGconn *connection, struct error *err)
 {
-    int result = 0;
+    AUTO_ROWS *rows = NULL;
 
-    for (PGresult *rows; (rows = PQgetResult(connection)); PQclear(rows))
+    for (; (rows = PQgetResult(connection)); sql_clear(&rows))
         if (PQresultStatus(rows) != PGRES_COMMAND_OK)
-            result = fail(connection, rows, err);
-    return result;
+            return fail(connection, rows, err);
+    return 0;
 }
 
 int sql_pipe(PGconn *from, const char *copy_out, PGconn *to, const char *copy_in, struct error *err)
 {
     char *line;
-    int len;
 
     TRY(sql_run(to, err, "%s", copy_in));
-    int result = sql_run(from, err, "%s", copy_out);
-    while (result == 0 && (len = PQgetCopyData(from, &line, 0)) > 0) {
-        PQputCopyData(to, line, len);
+    TRY(sql_run(from, err, "%s", copy_out));
+    for (int len; (len = PQgetCopyData(from, &line, 0)) > 0;) {
+        int put = PQputCopyData(to, line, len);
+
         PQfreemem(line);
+        /* A row that is left out would pass for one that was deleted. */
+        if (put != 1)
+            return fail(to, NULL, err);
     }
-    PQputCopyEnd(to, NULL);
-    result |= end_copy(to, err);
-    return end_copy(from, err) | result;
+    TRY(end_copy(from, err));
+    return PQputCopyEnd(to, NULL) == 1 ? end_copy(to, err) : fail(to, NULL, err);
 }
 
 const char *sql_field(const PGresult *rows, int row, int column)

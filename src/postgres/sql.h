@@ -33,7 +33,7 @@ int sql_value(PGconn *connection, char **value, struct error *err, const char *f
 /* Runs each statement that the query gives. */
 PRINTF(3, 4) int sql_run_each(PGconn *connection, struct error *err, const char *format, ...);
 
-/* Streams the rows of a COPY TO STDOUT into a COPY FROM STDIN. */
+/* Streams the rows of a COPY TO STDOUT into a COPY FROM STDIN. After a failure, close both. */
 int sql_pipe(PGconn *from, const char *copy_out, PGconn *to, const char *copy_in,
              struct error *err);
 
