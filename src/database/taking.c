@@ -62,7 +62,8 @@ static const char roles_of_source[] =
 struct taker {
     struct database *database;
     PGresult *source, *roles;
-    char *public_source, *password; /* the connection string in two parts */
+    char *public_source, *password; /* the connection string in parts */
+    struct buf secrets;             /* its other secrets, as lines of a service file */
     char *programs;
     int layer;
     struct server server;
@@ -75,6 +76,7 @@ static void taker_free(struct taker *taker)
     sql_clear(&taker->roles);
     free(taker->public_source);
     free(taker->password);
+    buf_free(&taker->secrets);
     free(taker->programs);
     fd_close(&taker->layer);
 }
@@ -98,24 +100,25 @@ static void pin_source(struct taker *taker, PGconn *connection)
 {
     PQconninfoOption *options = PQconninfo(connection);
     struct database *database = taker->database;
-    struct buf text = {0};
+    AUTO_BUF whole = {0};
+    AUTO_BUF public = {0};
 
     for (const PQconninfoOption *option = options; option && option->keyword; option++) {
         if (!option->val || !*option->val || text_equal(option->val, option->compiled) ||
             words_have(WORDS("service", "client_encoding", "fallback_application_name"),
                        option->keyword))
             continue;
+        add_option(&whole, option->keyword, option->val);
         if (text_equal(option->keyword, "password"))
             text_replace(&taker->password, option->val);
+        else if (text_equal(option->dispchar, "*"))
+            buf_printf(&taker->secrets, "%s=%s\n", option->keyword, option->val);
         else
-            add_option(&text, option->keyword, option->val);
+            add_option(&public, option->keyword, option->val);
     }
     PQconninfoFree(options);
-    taker->public_source = text_copy(buf_text(&text));
-    if (taker->password)
-        add_option(&text, "password", taker->password);
-    text_replace(&database->source, buf_text(&text));
-    buf_free(&text);
+    taker->public_source = buf_take(&public);
+    text_replace(&database->source, buf_text(&whole));
     free(database->shown);
     database->shown = text_format("%s@%s:%s/%s", PQuser(connection), PQhost(connection),
                                   PQport(connection), PQdb(connection));
@@ -155,11 +158,28 @@ static int look_at_source(struct taker *taker, bool by_backup, struct error *err
     return 0;
 }
 
-/* On the host, since it needs the network. The password is in no argument list. */
+/* Anyone can read an argument list. `*input` is for the program's standard input. */
+static int pass_secrets(const struct taker *taker, int *input, struct error *err)
+{
+    if (taker->password)
+        setenv("PGPASSWORD", taker->password, 1);
+    if (taker->secrets.len == 0)
+        return 0;
+    /* No variable takes the others, such as the password of a client's key. */
+    *input = memfd_create("service", MFD_CLOEXEC);
+    if (*input < 0 || dprintf(*input, "[berm]\n%s", taker->secrets.data) < 0)
+        return FAIL_ERRNO(err, "cannot pass on the source's secrets");
+    setenv("PGSERVICEFILE", "/proc/self/fd/0", 1);
+    setenv("PGSERVICE", "berm", 1);
+    return 0;
+}
+
+/* On the host, since it needs the network. */
 static int fetch(const struct taker *taker, const char *const *args, struct error *err)
 {
     AUTO_STRV argv = {0};
     AUTO_FD complaints = memfd_create("complaints", MFD_CLOEXEC);
+    AUTO_FD input = -1;
     bool shown = isatty(STDERR_FILENO);
     int status = 0;
     pid_t pid;
@@ -167,11 +187,11 @@ static int fetch(const struct taker *taker, const char *const *args, struct erro
     strv_add_owned(&argv, path_join(taker->programs, args[0]));
     strv_add_words(&argv, args + 1);
     strv_add_words(&argv, WORDS("--no-password", "--dbname", taker->public_source));
-    if (taker->password)
-        setenv("PGPASSWORD", taker->password, 1);
+    TRY(pass_secrets(taker, &input, err));
     TRY(process_start(
-        &(struct program){strv_words(&argv), NULL, taker->database->path, {-1, -1, complaints}},
+        &(struct program){strv_words(&argv), NULL, taker->database->path, {input, -1, complaints}},
         &pid, err));
+    postgres_forget_environment();
     for (int64_t due = clock_steady() + PROGRESS_PERIOD; waitpid(pid, &status, WNOHANG) == 0;
          usleep(5000)) {
         uint64_t bytes = 0;
