@@ -4,8 +4,9 @@ import difflib
 import glob
 import os
 import shutil
-import socket
 import subprocess
+
+from world import Port
 
 PROGRAMS = os.environ.get("BERM_POSTGRES_BIN") or max(
     glob.glob("/usr/lib/postgresql/*/bin"), key=lambda path: int(path.split("/")[4]))
@@ -90,8 +91,8 @@ class Database:
 class Cluster:
     def __init__(self, top):
         self.data = top / "data"
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
+        self.reserved = Port()
+        self.port = self.reserved.number
         (top / "password").write_text(PASSWORD)
         # initdb wants an account, which a throw-away user lacks.
         (top / "passwd").write_text(f"tester:x:{os.getuid()}:{os.getgid()}::/:/bin/sh\n")

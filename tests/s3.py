@@ -2,10 +2,9 @@
 
 import hashlib
 import re
-import socket
 import subprocess
 
-from world import PATIENCE, TOP, wait_until
+from world import PATIENCE, TOP, Port, wait_until
 
 MINIO = TOP / "build/cluster/bin/minio"
 USER, SECRET = "store-user-5c1e", "store-secret-93ab07d2"
@@ -19,8 +18,8 @@ class S3:
         self.top = top
         # A directory there is a bucket.
         (top / "data/berm").mkdir(parents=True)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.reserved = Port()
+        self.address = f"127.0.0.1:{self.reserved.number}"
         self.url = f"http://{self.address}/berm"
         self.start()
 

@@ -8,7 +8,7 @@ import json
 import os
 import subprocess
 
-from world import BERM, BUILD, PATIENCE, TOP, wait_until
+from world import BERM, BUILD, PATIENCE, TOP, Port, wait_until
 
 SDK = TOP / "build/sdk/node_modules"
 
@@ -23,7 +23,9 @@ class Server:
 
     def __init__(self, world, name, *flags, key=None, env=None, host="127.0.0.1", port=0):
         self.world, self.flags, self.key, self.env = world, flags, key, env or {}
-        self.host, self.port, self.log = host, port, world.top / f"{name}.log"
+        self.reserved = Port()
+        self.host, self.port = host, port or self.reserved.number
+        self.log = world.top / f"{name}.log"
         self.start()
 
     def start(self):

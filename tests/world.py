@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import socket
 import stat
 import subprocess
 import time
@@ -62,8 +63,24 @@ def descendants(pid):
 
 def child_named(pid, name):
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return next((int(child) for child in children
-                 if Path(f"/proc/{child}/comm").read_text() == f"{name}\n"), None)
+    for child in children:
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{child}/comm").read_text() == f"{name}\n":
+                return int(child)
+    return None
+
+
+class Port:
+    """One on loopback that only a server which names it can get, even while that is down."""
+
+    def __init__(self):
+        self.holder = socket.socket()
+        self.holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.holder.bind(("127.0.0.1", 0))
+        self.number = self.holder.getsockname()[1]
+
+    def __del__(self):
+        self.holder.close()
 
 
 class Live:

@@ -1,14 +1,13 @@
 """The cluster of `make cluster-demo`: real Nomad, real MinIO, and the official SDK."""
 
 import json
-import socket
 import subprocess
 import threading
 
 import pytest
 
 from service import Server
-from world import PATIENCE, TOP, wait_until
+from world import PATIENCE, TOP, Port, wait_until
 
 HELPERS = 'const sh = async (box, script) => (await box.commands.run(script)).stdout;\n'
 
@@ -31,10 +30,8 @@ class Router(Server):
 
 class Demo:
     def __init__(self, world):
-        probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
-        ports = [probe.getsockname()[1] for probe in probes]
-        for probe in probes:
-            probe.close()
+        self.reserved = [Port(), Port()]
+        ports = [port.number for port in self.reserved]
         self.world, log = world, world.top / "demo.log"
         with log.open("w") as errors:
             self.process = subprocess.Popen([TOP / "scripts/cluster-demo", *map(str, ports)],
@@ -96,7 +93,11 @@ def test_a_cluster_serves_the_sdk_and_outlives_a_drain_a_worker_and_a_router(dem
     first.node(HELPERS + """
         const box = await Sandbox.create({ metadata: { a: "b" } });
         const heard = [];
-        await box.commands.run("echo one; sleep 0.1; echo two", { onStdout: (t) => heard.push(t) });
+        const talk = await box.commands.run("echo one; read; echo two", {
+          background: true, stdin: true, onStdout: (text) => heard.push(text) });
+        while (!heard.length) await new Promise((wake) => setTimeout(wake, 10));
+        await box.commands.sendStdin(talk.pid, "\\n");
+        await talk.wait();
         assert.deepEqual(heard, ["one\\n", "two\\n"]);
         await box.files.write("kept.txt", "kept");
         const snapshot = await box.createSnapshot();

@@ -1,5 +1,6 @@
 """What a sandbox gets of a PostgreSQL database, and what it does not."""
 
+import contextlib
 import json
 import os
 import re
@@ -16,17 +17,19 @@ CLIENTS = TOP / "build/clients/node_modules"
 USERS = "SELECT count(*) FROM users"
 
 
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rsplit(")")[1].split()[1])
+
+
 def postmasters(world):
-    """The servers whose data directory is in this world."""
-    found = []
+    """The servers whose data directory is in this world. A new child still has its title."""
+    parents = {}
     for process in Path("/proc").glob("[0-9]*"):
-        try:
+        with contextlib.suppress(OSError):
             if (b"\0-D\0/berm/data" in (process / "cmdline").read_bytes()
                     and str(world.top) in (process / "mountinfo").read_text()):
-                found.append(int(process.name))
-        except OSError:
-            pass
-    return found
+                parents[int(process.name)] = parent_of(process.name)
+    return [pid for pid, parent in parents.items() if parent not in parents]
 
 
 def test_each_sandbox_has_its_own_and_the_source_is_untouched(world, app):
@@ -59,7 +62,9 @@ def test_the_agent_is_no_superuser_and_learns_nothing_of_the_source(world, app, 
     seen += world.run("env; cat /proc/*/cmdline; ls -R /run", "--db", "app").stdout
     seen += world.berm("db", "ls", "--json").stdout.replace(f":{cluster.port}/", "")
     seen += world.berm("log", "--json").stdout
-    assert PASSWORD not in seen and "SCRAM-" not in seen and f":{cluster.port}" not in seen
+    assert PASSWORD not in seen and "SCRAM-" not in seen
+    # After a quote it would be some number in JSON.
+    assert not re.search(rf'(?<!"):{cluster.port}', seen)
 
 
 def test_the_server_is_in_a_jail_of_its_own(world, app):
@@ -104,6 +109,18 @@ def test_a_wrong_password_adds_nothing(world, source):
     assert "authentication failed" in add(world, source.url.replace(PASSWORD, "no"),
                                           status=1).stderr
     assert world.json("db", "ls") == []
+
+
+def test_no_secret_of_the_source_is_in_an_argument_list(world, source):
+    programs = world.top / "bin"
+    world.write({"pg_dump": f"""#!/bin/sh
+        echo "$@" > {world.top}/arguments; cat $PGSERVICEFILE > {world.top}/service
+        {PROGRAMS}/pg_dump "$@" && echo dumped >&2; exit 1"""}, under=programs)
+    (programs / "postgres").symlink_to(f"{PROGRAMS}/postgres")
+    assert "dumped" in world.berm("db", "add", "app", f"{source.url}?sslpassword=s3cret%20too",
+                                  env={"BERM_POSTGRES_BIN": programs}, status=1).stderr
+    assert "s3cret" not in (world.top / "arguments").read_text()
+    assert "sslpassword=s3cret too\n" in (world.top / "service").read_text()
 
 
 def test_refresh_and_rm_leave_live_branches_alone(world, app):
@@ -172,7 +189,7 @@ def test_it_is_sound_after_load_and_kill_9_and_the_base_never_changes(world, sou
         done = int(inside(world, balanced).split("|")[1])
         server, = postmasters(world)
         while victim == "supervisor" and not child_named(server, "berm-database"):
-            server = int(Path(f"/proc/{server}/stat").read_text().rsplit(")")[1].split()[1])
+            server = parent_of(server)
         os.kill(server, signal.SIGKILL)
         wait_until(lambda: server not in postmasters(world) and (
             victim == "server" or world.states()["box"] == "stopped"), "its end")

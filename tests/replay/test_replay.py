@@ -131,9 +131,10 @@ def test_what_varies_is_normalised_and_ids_are_mapped_into_replies(world, server
         return " ".join(VARIED[key][which] for key in ("session", "call_id", "commit", "path"))
 
     def slowly(text):
-        for at in range(0, len(text), 5):
-            time.sleep(0.002)
+        for count, at in enumerate(range(0, len(text), 5), 1):
             yield text[at:at + 5].encode()
+            wait_until(lambda: tape.read_bytes().count(b'"type":"chunk"') == count, "the chunk")
+
     servers.web({"/model": lambda handler: handler.stream(slowly(reply(0)),
                                                           Content_Type="text/event-stream")})
     world.write({"agent.py": AGENT})
@@ -256,7 +257,7 @@ def test_what_cannot_be_recorded_is_named(world, servers, tape):
     flags = "--allow", f"api.test:{other.port},{plain.port}"
     script = f"""{CURL}/socket -H 'Upgrade: websocket' -H 'Connection: Upgrade' -w '%{{http_code}}'
         curl -sS http://api.test:{plain.port}/plain
-        printf '\\1\\2\\3\\4raw\\n' | socat - TCP:api.test:{other.port} || true"""
+        printf '\\1\\2\\3\\4raw\\n' | socat -t 30 - TCP:api.test:{other.port} || true"""
     first = record(world, tape, script, *flags)
     assert "426GET /plain\n\1\2\3\4raw" in first.stdout
     assert f"api.test:{other.port}: this is not HTTP" in first.stderr

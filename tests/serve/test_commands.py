@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import http.client
 import json
 import socket
 import struct
@@ -35,7 +36,8 @@ def test_commands_and_terminals(service):
         await until(async () => (await commands.list()).length == 0);
 
         const cat = await commands.run("cat", {background: true, stdin: true, envs: {A: "b"}});
-        assert.deepEqual(await commands.list(),
+        // One that timed out may start only after its client has given up.
+        assert.deepEqual((await commands.list()).filter(({args}) => args[2] != "sleep 600"),
                          [{pid: cat.pid, cmd: "/bin/bash", args: ["-l", "-c", "cat"],
                            envs: {A: "b"}}]);
         await commands.sendStdin(cat.pid, "first");
@@ -61,9 +63,9 @@ def test_commands_and_terminals(service):
         await until(() => screen.includes("20 90"));
         await pty.resize(shell.pid, {cols: 70, rows: 30});
         await type("sh -c 'echo $((6 * 111)); exec sleep 600'\n");
-        await until(() => screen.includes("666"));
+        await until(() => screen.includes("666\r\n"));
         await type("\x03");
-        await until(() => /666[^]*\$ $/.test(screen));
+        await until(() => /666\r\n[^]*\$ $/.test(screen));
         await type("stty size; exit 4\n");
         await assert.rejects(shell.wait(), {exitCode: 4});
         assert.match(screen, /30 70/);
@@ -202,6 +204,16 @@ class Box:
         return answers
 
 
+def hears(client, word):
+    """Whether it comes in the response, however that is cut into chunks."""
+    with http.client.HTTPResponse(client) as response:
+        response.begin()
+        heard = b""
+        while word not in heard and (piece := response.read1()):
+            heard = heard[-len(word):] + piece
+    return word in heard
+
+
 SERVER = r"""
 import http.server, json
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -247,7 +259,7 @@ def test_the_calls_that_the_sdk_lacks_and_other_ports(service):
              "tag": "web"}
     with socket.create_connection(("127.0.0.1", service.port), PATIENCE) as client:
         client.sendall(box.start(start))
-        assert any(b"keepalive" in line for line in client.makefile("rb"))
+        assert hears(client, b"keepalive")
     web = {"process": {"tag": "web"}}
     data = {"input": {"stdin": base64.b64encode(SERVER.encode()).decode()}}
     assert box.stream(process + "StreamInput", {"start": web}, {"data": data}) == [{}, {}]
@@ -314,4 +326,4 @@ def test_a_reader_that_stalls_holds_up_its_command_and_nothing_else(service):
         status = f"/files?path=/proc/{pid}/status"
         wait_until(lambda: b"(sleeping)" in box.request("GET", status).data, "its stall")
         box.call("/process.Process/SendSignal", signal="SIGNAL_SIGKILL", process={"tag": "flood"})
-        assert any(b"signal: killed" in line for line in client.makefile("rb"))
+        assert hears(client, b"signal: killed")

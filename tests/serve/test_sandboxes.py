@@ -1,6 +1,7 @@
 """E2B's control routes, through the official SDK where that has a call."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -171,6 +172,9 @@ def test_quotas_hold_at_once_and_a_revoked_key_loses_all(world):
         service.request("POST", f"{b}/pause", key=key, status=429)
         service.request("POST", f"{b}/snapshots", key=key, status=429)
         ready = wait_until(lambda: warm(world), "a warm sandbox")
+        # Its maker puts it in the pool, and only then lets go of it.
+        with open(world.state / "served/locks", "w") as locks:
+            fcntl.lockf(locks, fcntl.LOCK_EX)
         assert {create(service, key).data["sandboxID"]} == ready
         service.request("POST", f"{a}/resume", key=key, status=429)
         forks = service.request("POST", f"{b}/fork", key=key, status=201).data
