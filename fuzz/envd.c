@@ -8,7 +8,7 @@
 #include "envd/download.c" /* NOLINT(bugprone-suspicious-include) */
 #include "envd/multipart.h"
 #include "fuzz.h"
-#include "server/ports.h"
+#include "http/reply.h"
 
 struct feed {
     const uint8_t *data;
@@ -52,13 +52,13 @@ static void read_envelopes(struct feed feed, struct buf *out)
 
 static void read_response(struct feed feed, struct buf *out)
 {
-    AUTO_PORT_REPLY reply = {0};
+    AUTO_REPLY reply = {0};
     char piece[4096];
 
-    port_reply_open(&reply, false);
+    reply_open(&reply, false);
     for (ssize_t got = 1; got > 0 && !reply.complete;) {
         got = take(&feed, piece, sizeof(piece));
-        if (!port_reply_feed(&reply, piece, (size_t)got))
+        if (!reply_feed(&reply, piece, (size_t)got))
             return;
     }
     REQUIRE(reply.status == 101 || (reply.status >= 200 && reply.status <= 599));

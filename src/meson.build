@@ -98,10 +98,10 @@ server_sources = files(
   'server/keys_file.c', 'server/keys_yaml.c', 'server/lease.c', 'server/ledger.c',
   'server/listener.c', 'server/log.c', 'server/moving.c', 'server/moving_adopt.c',
   'server/moving_files.c', 'server/moving_record.c', 'server/ports.c', 'server/ports_dial.c',
-  'server/ports_gate.c', 'server/ports_relay.c', 'server/ports_reply.c', 'server/relay.c',
-  'server/tallies.c', 'server/tenancy.c', 'server/terms.c', 'server/tls.c', 'server/warden.c',
-  'server/worker.c',
+  'server/ports_gate.c', 'server/ports_relay.c', 'server/tallies.c', 'server/tenancy.c',
+  'server/terms.c', 'server/tls.c', 'server/warden.c', 'server/worker.c',
 )
+server_sources += files('http/relay.c', 'http/reply.c')
 store_sources = files(
   'store/parcel_fetch.c', 'store/parcel_send.c', 'store/s3.c',
 )

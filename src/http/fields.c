@@ -94,6 +94,11 @@ void fields_remove(struct fields *fields, const char *const *names)
     fields->count = kept;
 }
 
+void fields_add(struct fields *fields, const char *name, const char *value)
+{
+    *APPEND(fields) = (struct field){text_copy(name), text_copy(value)};
+}
+
 void fields_set(struct fields *fields, const char *name, const char *value)
 {
     struct field added = {text_copy(name), text_copy(value)};

@@ -31,6 +31,8 @@ size_t fields_count(const struct fields *fields, const char *name);
 /* Whether any of the comma-separated values of `name` is `token`, parameters aside. */
 bool fields_have_token(const struct fields *fields, const char *name, const char *token);
 
+void fields_add(struct fields *fields, const char *name, const char *value);
+
 /* Replaces all of that name. */
 void fields_set(struct fields *fields, const char *name, const char *value);
 void fields_remove(struct fields *fields, const char *const *names);

@@ -9,7 +9,7 @@ static void copy_fields(const struct errand *errand, struct fields *fields)
     const struct http *http = errand->call->http;
 
     FOR_EACH (field, &http->fields)
-        *APPEND(fields) = (struct field){text_copy(field->name), text_copy(field->value)};
+        fields_add(fields, field->name, field->value);
     fields_remove_hop(fields);
     fields_remove(fields, WORKER_FIELDS);
     fields_remove(fields, WORDS("expect"));
@@ -42,7 +42,7 @@ void errand_compose(const struct errand *errand, const char *method, const char 
 int errand_reply(const struct errand *errand, struct answer *answer)
 {
     struct http *http = errand->call->http;
-    struct port_reply *reply = &answer->reply;
+    struct reply *reply = &answer->reply;
 
     fields_remove_hop(&reply->fields);
     fields_remove(&reply->fields, WORDS("content-length", WORKER_PLACES));

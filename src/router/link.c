@@ -87,7 +87,7 @@ void link_keep(struct router *router, struct link *link)
     link->worker = NULL;
 }
 
-static int hear(struct link *link, struct port_reply *reply, int64_t deadline)
+static int hear(struct link *link, struct reply *reply, int64_t deadline)
 {
     char piece[PIECE];
 
@@ -100,7 +100,7 @@ static int hear(struct link *link, struct port_reply *reply, int64_t deadline)
             if (http_await(&link->wire, POLLIN, LESSER(deadline, soon)) < 0 &&
                 (clock_steady() >= deadline || (link->worker->tag && worker_is_lost(link->worker))))
                 return -1;
-        } else if (got <= 0 || !port_reply_feed(reply, piece, (size_t)got) ||
+        } else if (got <= 0 || !reply_feed(reply, piece, (size_t)got) ||
                    reply->body.len > SERVER_REPORT_MAX) {
             errno = got > 0 ? EBADMSG : ECONNRESET;
             return -1;
@@ -115,7 +115,7 @@ static void ask_batch(struct router *router, const struct buf *request, int seco
     AUTO_FREE struct link *links = memory_zeroed(count, sizeof(*links));
 
     for (size_t i = 0; i < count; i++) {
-        port_reply_open(&answers[i].reply, false);
+        reply_open(&answers[i].reply, false);
         if (link_open(router, answers[i].worker, &links[i]) < 0 ||
             http_send(&links[i].wire, request->data, request->len) < 0) {
             answers[i].problem = errno;
@@ -124,7 +124,7 @@ static void ask_batch(struct router *router, const struct buf *request, int seco
     }
     int64_t deadline = clock_steady() + seconds * NS_PER_SECOND;
     for (size_t i = 0; i < count; i++) {
-        struct port_reply *reply = &answers[i].reply;
+        struct reply *reply = &answers[i].reply;
 
         if (links[i].worker && hear(&links[i], reply, deadline) < 0) {
             answers[i].problem = errno;
@@ -186,7 +186,7 @@ json_t *answer_json(const struct answer *answer)
 void answers_free(struct answers *answers)
 {
     FOR_EACH (answer, answers)
-        port_reply_free(&answer->reply);
+        reply_free(&answer->reply);
     free(answers->items);
     *answers = (struct answers){0};
 }

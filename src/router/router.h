@@ -9,8 +9,9 @@
  */
 #pragma once
 
+#include "http/relay.h"
 #include "router/roster.h"
-#include "server/relay.h"
+#include "server/ports.h"
 #include "server/tls.h"
 
 #define LINKS_KEPT 8
@@ -49,8 +50,8 @@ void link_close(struct link *link);
 
 struct answer {
     struct worker *worker;
-    struct port_reply reply; /* whole, or its status is 0 */
-    int problem;             /* then an errno value */
+    struct reply reply; /* whole, or its status is 0 */
+    int problem;        /* then an errno value */
 };
 
 struct answers {

@@ -5,8 +5,7 @@
  *     ports.c        which sandbox and port, and whether the caller may
  *     ports_gate.c   the scan of code, where the policy asks for it
  *     ports_dial.c   a socket from the sandbox's init
- *     ports_relay.c  the fields that go in and come out; relay.c passes the bytes
- *     ports_reply.c  the reader of that response
+ *     ports_relay.c  the fields that go in and come out; http/relay.h passes the bytes
  */
 #pragma once
 
@@ -38,24 +37,3 @@ int ports_dial(const struct call *call, const struct lease *lease, uint16_t port
  */
 int ports_relay(const struct call *call, const struct buf *body, int inner, bool shares_origin,
                 struct error *err);
-
-/* A response. Its body gathers in `body`, which the caller empties as it goes. */
-struct port_reply {
-    int status; /* 0 until the head is whole; of interim responses only 101 shows */
-    struct fields fields;
-    struct buf body; /* after a 101: what followed the head */
-    bool complete;
-
-    llhttp_t parser;
-    struct buf name, value;
-    size_t framing; /* bytes since the last that were of the body */
-    bool is_for_head;
-};
-
-#define AUTO_PORT_REPLY AUTO(port_reply_free) struct port_reply
-
-void port_reply_open(struct port_reply *reply, bool is_for_head);
-
-/* A `len` of 0 is the end of the connection. False if the response is malformed or cut. */
-bool port_reply_feed(struct port_reply *reply, const char *bytes, size_t len);
-void port_reply_free(struct port_reply *reply);

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "server/relay.h"
+#include "http/relay.h"
+#include "server/ports.h"
 #include "server/worker.h"
 
 /* A program inside may have keys of its own in the same fields, so berm's are told by their form.
@@ -39,7 +40,7 @@ static bool screen(const struct relay *relay, struct fields *response)
 
     FOR_EACH (field, response)
         if (!stays_inside(shares_origin, field))
-            *APPEND(&passed) = (struct field){text_copy(field->name), text_copy(field->value)};
+            fields_add(&passed, field->name, field->value);
     fields_free(response);
     *response = passed;
     if (shares_origin) {
@@ -62,7 +63,7 @@ int ports_relay(const struct call *call, const struct buf *body, int inner, bool
 
     FOR_EACH (field, &http->fields)
         if (!stays_outside(shares_origin, field))
-            *APPEND(&fields) = (struct field){text_copy(field->name), text_copy(field->value)};
+            fields_add(&fields, field->name, field->value);
     fields_remove_hop(&fields);
     /* A worker's router has said how the client came. */
     if (!call->server->tag)

@@ -1,7 +1,7 @@
 /* Passes one request on and its response back. Each direction holds one piece at a time. */
 #pragma once
 
-#include "server/ports.h"
+#include "http/reply.h"
 
 struct relay {
     struct http *http;      /* the client */
@@ -22,7 +22,7 @@ struct relay {
     bool has_taken;  /* more of the request's body has been read */
     bool was_unread; /* the far end closed in good order, without a byte of a response */
     bool is_fit;     /* the far end can take another request */
-    struct port_reply reply;
+    struct reply reply;
 
     /* The rest is its own. */
     bool chunks, was_heard, is_withheld, is_cut;

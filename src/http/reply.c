@@ -1,24 +1,23 @@
-/* Reads a response that a sandbox wrote. */
-#include "server/ports.h"
+#include "http/reply.h"
 
 #define FRAMING_MAX ((size_t)2 * FIELDS_SIZE_MAX)
 
 static int on_name(llhttp_t *parser, const char *at, size_t len)
 {
-    buf_add(&((struct port_reply *)parser->data)->name, at, len);
+    buf_add(&((struct reply *)parser->data)->name, at, len);
     return 0;
 }
 
 static int on_value(llhttp_t *parser, const char *at, size_t len)
 {
-    buf_add(&((struct port_reply *)parser->data)->value, at, len);
+    buf_add(&((struct reply *)parser->data)->value, at, len);
     return 0;
 }
 
 /* Trailers are dropped. */
 static int on_field(llhttp_t *parser)
 {
-    struct port_reply *reply = parser->data;
+    struct reply *reply = parser->data;
     bool taken =
         reply->status || fields_receive(&reply->fields, buf_text(&reply->name), reply->name.len,
                                         buf_text(&reply->value), reply->value.len);
@@ -35,7 +34,7 @@ static int on_head(llhttp_t *parser)
         NO_BODY,
         UPGRADE
     };
-    struct port_reply *reply = parser->data;
+    struct reply *reply = parser->data;
     int status = parser->status_code;
 
     if (status < 100 || status > 599 || fields_length(&reply->fields) < -1)
@@ -55,7 +54,7 @@ static int on_head(llhttp_t *parser)
 
 static int on_body(llhttp_t *parser, const char *at, size_t len)
 {
-    struct port_reply *reply = parser->data;
+    struct reply *reply = parser->data;
 
     reply->framing = 0;
     buf_add(&reply->body, at, len);
@@ -64,13 +63,13 @@ static int on_body(llhttp_t *parser, const char *at, size_t len)
 
 static int on_end(llhttp_t *parser)
 {
-    struct port_reply *reply = parser->data;
+    struct reply *reply = parser->data;
 
     reply->complete = reply->status != 0;
     return reply->complete ? HPE_PAUSED : 0;
 }
 
-void port_reply_open(struct port_reply *reply, bool is_for_head)
+void reply_open(struct reply *reply, bool is_for_head)
 {
     static const llhttp_settings_t settings = {
         .on_header_field = on_name,
@@ -81,12 +80,12 @@ void port_reply_open(struct port_reply *reply, bool is_for_head)
         .on_message_complete = on_end,
     };
 
-    *reply = (struct port_reply){.is_for_head = is_for_head};
+    *reply = (struct reply){.is_for_head = is_for_head};
     llhttp_init(&reply->parser, HTTP_RESPONSE, &settings);
     reply->parser.data = reply;
 }
 
-bool port_reply_feed(struct port_reply *reply, const char *bytes, size_t len)
+bool reply_feed(struct reply *reply, const char *bytes, size_t len)
 {
     if (len == 0) {
         llhttp_finish(&reply->parser);
@@ -102,7 +101,7 @@ bool port_reply_feed(struct port_reply *reply, const char *bytes, size_t len)
     return reply->complete || (result == HPE_OK && reply->framing <= FRAMING_MAX);
 }
 
-void port_reply_free(struct port_reply *reply)
+void reply_free(struct reply *reply)
 {
     fields_free(&reply->fields);
     buf_free(&reply->body);

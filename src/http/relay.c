@@ -1,4 +1,4 @@
-#include "server/relay.h"
+#include "http/relay.h"
 
 #include <poll.h>
 #include <string.h>
@@ -13,7 +13,7 @@
 void relay_free(struct relay *relay)
 {
     buf_free(&relay->pending);
-    port_reply_free(&relay->reply);
+    reply_free(&relay->reply);
 }
 
 /*
@@ -109,7 +109,7 @@ static int switch_protocols(struct relay *relay)
 static int begin_response(struct relay *relay)
 {
     struct http *http = relay->http;
-    struct port_reply *reply = &relay->reply;
+    struct reply *reply = &relay->reply;
     int64_t length = fields_length(&reply->fields);
     AUTO_FREE char *protocol = text_copy(fields_get(&reply->fields, "upgrade") ?: "");
 
@@ -120,7 +120,7 @@ static int begin_response(struct relay *relay)
     if (relay->is_withheld)
         return 0;
     FOR_EACH (field, &reply->fields)
-        *APPEND(&http->reply) = (struct field){text_copy(field->name), text_copy(field->value)};
+        fields_add(&http->reply, field->name, field->value);
     if (reply->status == 101) {
         fields_set(&http->reply, "Upgrade", protocol);
         return switch_protocols(relay);
@@ -134,7 +134,7 @@ static int begin_response(struct relay *relay)
 
 static int pass_response(struct relay *relay, struct error *err)
 {
-    struct port_reply *reply = &relay->reply;
+    struct reply *reply = &relay->reply;
     char piece[PIECE];
     ssize_t got = http_pull(relay->far, piece, sizeof(piece));
 
@@ -142,7 +142,7 @@ static int pass_response(struct relay *relay, struct error *err)
         return 0;
     relay->was_unread = got == 0 && !relay->was_heard;
     relay->was_heard = true;
-    if (got < 0 || !port_reply_feed(reply, piece, (size_t)got) ||
+    if (got < 0 || !reply_feed(reply, piece, (size_t)got) ||
         (reply->status == 101 && !relay->http->upgrades))
         return HTTP_FAIL(err, 502, "%s's response is %s", relay->far_name,
                          got > 0 ? "malformed" : "cut short");
@@ -203,7 +203,7 @@ int relay_run(struct relay *relay, struct fields *fields, struct error *err)
 {
     struct http *http = relay->http;
 
-    port_reply_open(&relay->reply, text_equal(http->method, "HEAD"));
+    reply_open(&relay->reply, text_equal(http->method, "HEAD"));
     compose_head(relay, fields);
     if (relay->body->len > 0)
         add_piece(relay, relay->body->data, relay->body->len);
