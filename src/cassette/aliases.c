@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 
 static int longer_first(const void *a, const void *b)
 {
@@ -44,7 +45,7 @@ void aliases_add(struct aliases *aliases, const char *recorded, const char *curr
 
 const char *aliases_recorded(const struct aliases *aliases, const char *current)
 {
-    return json_string_value(json_object_get(aliases->backward, current)) ?: current;
+    return text_at(aliases->backward, current) ?: current;
 }
 
 /* The alias of the id that starts at `at`, or NULL. */
@@ -63,7 +64,7 @@ static const char *find(const struct aliases *aliases, const struct buf *text, s
             continue;
         memcpy(word, bytes + at, *length);
         word[*length] = '\0';
-        const char *alias = json_string_value(json_object_get(aliases->forward, word));
+        const char *alias = text_at(aliases->forward, word);
         *len = *length;
         if (alias && strlen(word) == *length)
             return alias;

@@ -6,6 +6,7 @@
 #include "base/base64.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/text_at.h"
 
 #define READ_SIZE (256 * KIB)
 #define RUNS_MAX 1000
@@ -252,7 +253,7 @@ int cassette_begin(struct cassette_writer *writer, struct error *err)
                           NULL, err);
 }
 
-bool cassette_is_text(const char *bytes, size_t len)
+static bool is_plain_text(const char *bytes, size_t len)
 {
     uint32_t code_point;
 
@@ -271,7 +272,7 @@ int cassette_write(struct cassette_writer *writer, json_t *record, const struct 
 {
     AUTO_JSON *owned = record;
     bool has_body = body && body->len > 0;
-    bool is_text = has_body && cassette_is_text(body->data, body->len);
+    bool is_text = has_body && is_plain_text(body->data, body->len);
     AUTO_BUF line = {0};
 
     if (!writer->linked)
@@ -298,7 +299,7 @@ int cassette_write(struct cassette_writer *writer, json_t *record, const struct 
 
 const char *cassette_text(const json_t *record, const char *key)
 {
-    return json_string_value(json_object_get(record, key)) ?: "";
+    return text_at(record, key) ?: "";
 }
 
 bool cassette_body(const json_t *record, struct buf *body)

@@ -71,8 +71,6 @@ int cassette_begin(struct cassette_writer *writer, struct error *err);
 int cassette_write(struct cassette_writer *writer, json_t *record, const struct buf *body,
                    struct error *err);
 
-bool cassette_is_text(const char *bytes, size_t len);
-
 /* Appends the body of a record. False if it is malformed. */
 bool cassette_body(const json_t *record, struct buf *body);
 

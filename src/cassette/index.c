@@ -29,7 +29,7 @@ bool index_method_is_safe(const char *method)
     return words_have(WORDS("GET", "HEAD", "OPTIONS"), method);
 }
 
-char *index_place(const char *url)
+static char *place_of(const char *url)
 {
     const char *host = strstr(url, "//") ? strstr(url, "//") + 2 : url;
 
@@ -154,7 +154,7 @@ static int add_request(struct loader *loader, const json_t *record, struct error
     struct recorded *recorded = APPEND(index);
     *recorded = (struct recorded){id,
                                   loader->reader.number,
-                                  index_place(cassette_text(record, "url")),
+                                  place_of(cassette_text(record, "url")),
                                   hash_url(&normal),
                                   index_method_is_safe(cassette_text(record, "method")),
                                   loader->reader.span};

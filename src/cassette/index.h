@@ -74,5 +74,4 @@ void index_explain(const struct cassette_index *index, const struct normal *sent
 const struct recorded *index_effect_left(const struct cassette_index *index, const char *place);
 
 bool index_method_is_safe(const char *method);
-char *index_place(const char *url);
 void index_free(struct cassette_index *index);

@@ -8,6 +8,7 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "postgres/planner.h"
 #include "sandbox/stewards.h"
 
@@ -147,7 +148,7 @@ static int plan(const struct comparison *comparison, struct sides *sides, bool t
                               .dump = dump,
                               .context = sides,
                               .masked = json_object_get(facts, "masked"),
-                              .marker = json_string_value(json_object_get(facts, "marker")),
+                              .marker = text_at(facts, "marker"),
                               .undoing = comparison->undoing,
                               .diverged = comparison->diverged,
                               .thorough = thorough,
@@ -176,8 +177,7 @@ static int propose(const struct comparison *comparison, struct proposal *proposa
     int stuck = plan(comparison, &sides, false, proposal, err);
     TRY(stuck);
     if (stuck) {
-        proposal_begin(&second, json_string_value(json_object_get(proposal->report, "name")),
-                       DATABASE_POSTGRES);
+        proposal_begin(&second, text_at(proposal->report, "name"), DATABASE_POSTGRES);
         TRY(launch_copy(comparison, comparison->before, "trial", &sides.trial, err));
         TRY(straighten(&sides.trial.server, err));
         if (plan(comparison, &sides, true, &second, err) == 0) {
@@ -251,8 +251,7 @@ static void release(struct merging *merging)
 static int committed(const struct database *database, const json_t *receipt, struct error *err)
 {
     AUTO_CONNECTION *connection = NULL;
-    AUTO_FREE char *number =
-        sql_literal(json_string_value(json_object_get(receipt, "transaction")));
+    AUTO_FREE char *number = sql_literal(text_at(receipt, "transaction"));
     AUTO_FREE char *status = NULL;
     int64_t deadline = clock_steady() + OUTCOME_SECONDS * NS_PER_SECOND;
 

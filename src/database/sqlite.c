@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "database/engine.h"
 #include "jail/confine.h"
 #include "sqlite/merge.h"
@@ -36,8 +37,7 @@ struct planning {
 static int read_masks(const struct database *database, struct sqlite_masks *masks,
                       struct error *err)
 {
-    return sqlite_masks_parse(
-        &database->masks, json_string_value(json_object_get(database->facts, "tag")), masks, err);
+    return sqlite_masks_parse(&database->masks, text_at(database->facts, "tag"), masks, err);
 }
 
 static int take(struct database *database, struct error *err)

@@ -10,6 +10,7 @@
 #include "base/process.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "database/postgres.h"
 #include "limits/usage.h"
 #include "postgres/blocks.h"
@@ -352,8 +353,7 @@ int postgres_take(struct database *database, struct error *err)
 {
     AUTO(taker_free)
     struct taker taker = {database, .layer = dir_open(database->path), .server = SERVER_INIT};
-    bool by_backup =
-        text_equal(json_string_value(json_object_get(database->facts, "method")), "backup");
+    bool by_backup = text_equal(text_at(database->facts, "method"), "backup");
 
     TRY(look_at_source(&taker, by_backup, err));
     say("copying %s from %s", fact(&taker, SIZE), database->shown);

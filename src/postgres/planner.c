@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 
 /* Rows travel and are compared as text, so every session must spell values alike. */
 static const char *const settings[] = {
@@ -208,7 +209,7 @@ int planner_settle(struct planner *planner, enum stage stage, struct error *err)
 const char *planner_name_of(const struct planner *planner, const struct object *object)
 {
     AUTO_FREE char *oid = text_format("%llu", object_oid(object));
-    const char *earlier = json_string_value(json_object_get(planner->aside, oid));
+    const char *earlier = text_at(planner->aside, oid);
 
     return earlier ? earlier : object->name;
 }

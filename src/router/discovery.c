@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 
 #define NOMAD_USUAL "http://127.0.0.1:4646"
@@ -132,7 +133,7 @@ static int find_in_nomad(const char *service, struct endpoints *found, struct er
     if (!json_is_array(list))
         return FAIL(err, "Nomad's answer is no list of services");
     json_array_foreach (list, index, entry) {
-        const char *host = json_string_value(json_object_get(entry, "Address"));
+        const char *host = text_at(entry, "Address");
         int64_t port = json_stored_number(entry, "Port");
 
         if (!host || port < 1 || port > UINT16_MAX)

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "router/router.h"
 
 /* How long a request waits for a sandbox that is moving, and for one that only the store says runs.
@@ -86,7 +87,7 @@ static int have_adopted(struct search *search, struct error *err)
             return CLAIMED;
         AUTO_JSON *body = answer_json(answer);
         result = HTTP_FAIL(err, 503, "no worker can take sandbox %s over: %.500s", search->id,
-                           json_string_value(json_object_get(body, "message")) ?: "none answers");
+                           text_at(body, "message") ?: "none answers");
     }
     return result;
 }

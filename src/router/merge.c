@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "router/router.h"
 #include "server/e2b.h"
 #include "server/tallies.h"
@@ -62,11 +63,6 @@ static int fold_all(struct errand *errand, const char *target, folder *fold, jso
     return 0;
 }
 
-static const char *text_in(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 /* Several workers may know of one thing. Of a template, the oldest copy stands for all. */
 static int fold_list(const struct answer *answer, json_t *list, json_t *merged, struct error *err)
 {
@@ -79,12 +75,12 @@ static int fold_list(const struct answer *answer, json_t *list, json_t *merged, 
 
         for (const char *const *key = WORDS("sandboxID", "templateID", "id", "name"); *key && !name;
              key++)
-            name = text_in(entry, *key);
+            name = text_at(entry, *key);
         if (!name)
             return FAIL(err, "an entry has no name");
         const json_t *known = json_object_get(merged, name);
         if (!known ||
-            strcmp(text_in(entry, "createdAt") ?: "", text_in(known, "createdAt") ?: "") < 0)
+            strcmp(text_at(entry, "createdAt") ?: "", text_at(known, "createdAt") ?: "") < 0)
             json_object_set(merged, name, entry);
     }
     return json_is_array(list) ? 0 : FAIL(err, "it is no list");
@@ -120,7 +116,7 @@ int merge_template_pages(struct errand *errand, struct error *err)
     json_object_foreach (merged, name, entry)
         json_array_append_new(
             entries,
-            json_pack("[IsO]", (json_int_t)units_parse_iso_time(text_in(entry, "createdAt") ?: ""),
+            json_pack("[IsO]", (json_int_t)units_parse_iso_time(text_at(entry, "createdAt") ?: ""),
                       name, entry));
     return e2b_reply_page(errand->call, entries, err);
 }
@@ -159,8 +155,8 @@ int merge_pages(struct errand *errand, struct error *err)
     json_object_foreach (json_object_get(merged, "entries"), id, entry)
         json_array_append(entries, entry);
     /* This stays only if that worker's page is the whole of ours. */
-    if (text_in(merged, "token"))
-        fields_set(&errand->call->http->reply, "X-Next-Token", text_in(merged, "token"));
+    if (text_at(merged, "token"))
+        fields_set(&errand->call->http->reply, "X-Next-Token", text_at(merged, "token"));
     return e2b_reply_page(errand->call, entries, err);
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "router/router.h"
 
 /* A longer body for a sandbox's port is streamed. */
@@ -20,7 +21,7 @@ static int reach_named(struct errand *errand, struct error *err)
 static void free_name(const struct errand *errand, const struct worker *keeper, int status)
 {
     AUTO_JSON *wish = json_loadb(buf_text(&errand->body), errand->body.len, 0, NULL);
-    const char *name = json_string_value(json_object_get(wish, "name"));
+    const char *name = text_at(wish, "name");
     AUTO_ANSWERS answers = {0};
     AUTO_BUF request = {0};
     AUTO_CREW others = {0};

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "router/router.h"
 #include "server/tallies.h"
 
@@ -28,7 +29,7 @@ static const char *take_status(struct roster *roster, struct worker *worker,
                                const struct answer *answer)
 {
     AUTO_JSON *status = answer->reply.status == 200 ? answer_json(answer) : NULL;
-    const char *tag = json_string_value(json_object_get(status, "tag"));
+    const char *tag = text_at(status, "tag");
 
     if (!answer->reply.status)
         return answer->problem == EPROTO ? "it is no worker with this cluster's key"

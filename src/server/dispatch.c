@@ -1,6 +1,5 @@
 /* What every request goes through: its Host and Origin, its route, its key, and the log. */
 #include <arpa/inet.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -42,8 +41,7 @@ int server_authenticate(struct call *call, struct error *err)
     if (!secret)
         return HTTP_FAIL(err, 401, "the request has no key; send one as X-API-Key");
     if (server->is_local) {
-        call->key.oversees = strlen(secret) == strlen(server->token) &&
-                             sodium_memcmp(secret, server->token, strlen(secret)) == 0;
+        call->key.oversees = api_key_matches(secret, server->token);
         return call->key.oversees ? 0
                                   : HTTP_FAIL(err, 401, "open the address that `berm ui` printed");
     }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 
 #define RETRY_SECONDS 5
@@ -91,7 +92,7 @@ static int create(struct call *call, struct error *err)
     AUTO_LEASE snapshot = {0};
 
     TRY(read_body(call, &body, err));
-    text_replace(&lease.template, json_string_value(json_object_get(body, "templateID")));
+    text_replace(&lease.template, text_at(body, "templateID"));
     if (!lease.template)
         return HTTP_FAIL(err, 400, "templateID must be a string");
     TRY(e2b_read_timeout(call, body, "timeout", usual_timeout(call), &lease.timeout, err));
@@ -249,8 +250,7 @@ static json_t *fork_once(const struct terms *terms, const struct lease *from, in
         return json_pack("{so}", "sandbox", with_access(terms->server, &lease, identify(&lease)));
     bool is_told = err.code >= 400;
     if (!is_told)
-        server_log("unforked",
-                   json_pack("{ssso}", "sandbox", from->id, "error", json_report_text(err.text)));
+        server_log_error("unforked", "sandbox", from->id, &err);
     return json_pack("{s{siso}}", "error", "code", is_told ? err.code : 500, "message",
                      json_report_text(is_told ? err.text : "the server's log says why it failed"));
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 #include "server/e2b.h"
 #include "server/worker.h"
@@ -83,11 +84,9 @@ static bool has_pair(const struct lease *lease, const char *pair)
     AUTO_FREE char *plain_name = decode_twice(pair, len, &name);
     AUTO_FREE char *plain_value = decode_twice(pair + len + 1, strlen(pair + len + 1), &value);
 
-    return (name && value &&
-            text_equal(json_string_value(json_object_get(lease->metadata, name)), value)) ||
+    return (name && value && text_equal(text_at(lease->metadata, name), value)) ||
            (plain_name && plain_value &&
-            text_equal(json_string_value(json_object_get(lease->metadata, plain_name)),
-                       plain_value));
+            text_equal(text_at(lease->metadata, plain_name), plain_value));
 }
 
 struct filter {

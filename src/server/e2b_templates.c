@@ -5,6 +5,7 @@
 
 #include "base/dir.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 #include "sandbox/images.h"
 #include "server/e2b.h"
@@ -247,7 +248,7 @@ int e2b_templates(struct call *call, struct error *err)
         strv_add(&names, id);
     STRV_EACH (name, &names) {
         json_t *found = find_template(call, &terms, name, err);
-        const char *time = json_string_value(json_object_get(found, "createdAt"));
+        const char *time = text_at(found, "createdAt");
 
         if (found && in_pages)
             found = json_pack("[Iso]", (json_int_t)units_parse_iso_time(time), name, found);

@@ -40,6 +40,12 @@ char *api_key_hash(const char *secret)
     return hex_encode(hash, sizeof(hash));
 }
 
+bool api_key_matches(const char *given, const char *secret)
+{
+    return given && secret && strlen(given) == strlen(secret) &&
+           sodium_memcmp(given, secret, strlen(secret)) == 0;
+}
+
 char *api_key_id(const char *hash)
 {
     return text_slice(hash, ID_LEN);
@@ -109,8 +115,7 @@ static bool read_record(const struct state *state, const char *id, const char *h
     if (dir < 0 || json_read_file(dir, RECORD, FORMAT_VERSION, &record, &(struct error){0}) < 0)
         return false;
     AUTO_FREE char *stored = json_stored_text(record, "hash");
-    if (!stored ||
-        (hash && (strlen(stored) != strlen(hash) || sodium_memcmp(stored, hash, strlen(hash)))))
+    if (!stored || (hash && !api_key_matches(hash, stored)))
         return false;
     api_key_free(key);
     *key = (struct api_key){.id = text_copy(id),

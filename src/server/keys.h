@@ -54,6 +54,10 @@ int api_key_check_policy(const char *name, const struct buf *text, struct error 
 /* The same for one within another file, which has no lines of its own. */
 int api_key_check_inner_policy(const char *name, const json_t *mapping, struct error *err);
 
+/* For any key, token or signature, in a time that does not tell how much was right. NULL is none.
+ */
+bool api_key_matches(const char *given, const char *secret);
+
 char *api_key_make_secret(void);
 char *api_key_hash(const char *secret);
 char *api_key_id(const char *hash);

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "policy/layer.h"
 #include "server/tallies.h"
 
@@ -69,7 +70,7 @@ static int read_field(struct entry *entry, json_t *fields, const char *name, str
 {
     const char *const *known =
         WORDS("sha256", "sandboxes", "stored", "rate", "lifetime", "monitor", "oversee", "policy");
-    const char *text = json_string_value(json_object_get(fields, name));
+    const char *text = text_at(fields, name);
 
     if (!words_have(known, name)) {
         AUTO_JSON *alone = json_pack("{sn}", name);
@@ -126,7 +127,7 @@ static int read_entry(struct listing *listing, const char *label, json_t *fields
     if (!entry->hash)
         return FAIL(err, "%s: %s needs {sha256: HASH}", place, label);
     AUTO_FREE char *id = api_key_id(entry->hash);
-    const char *twin = json_string_value(json_object_get(listing->ids, id));
+    const char *twin = text_at(listing->ids, id);
     if (twin)
         return FAIL(err, "%s: %s has the same hash as %s", place, label, twin);
     return json_object_set_new(listing->ids, id, json_string(label));

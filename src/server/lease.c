@@ -7,6 +7,7 @@
 
 #include "base/dir.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 #include "sandbox/upkeep.h"
 #include "server/ledger.h"
@@ -66,7 +67,7 @@ void lease_from_json(const json_t *object, struct lease *lease)
 {
     lease->phase = LEASE_MAKING;
     for (enum lease_phase phase = 0; phase < COUNT(phases); phase++)
-        if (text_equal(json_string_value(json_object_get(object, "phase")), phases[phase]))
+        if (text_equal(text_at(object, "phase"), phases[phase]))
             lease->phase = phase;
     for (const struct member *member = members; member < members + COUNT(members); member++) {
         void *at = (char *)lease + member->offset;

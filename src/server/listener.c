@@ -216,7 +216,7 @@ static void start_move(struct listener *listener)
     else if (listener->mover == 0 && moving_drain(listener->server, &err) == 0)
         _exit(0);
     else if (listener->mover == 0) {
-        server_log("undrained", json_pack("{so}", "error", json_report_text(err.text)));
+        server_log_error("undrained", NULL, NULL, &err);
         _exit(1);
     }
 }
@@ -287,7 +287,7 @@ static void obey_signal(struct listener *listener)
     else if (info.ssi_signo != SIGHUP || listener->server->is_local)
         drain(listener);
     else if (listener->tls && tls_server_reload(listener->tls, &err) < 0)
-        server_log("reload", json_pack("{so}", "error", json_report_text(err.text)));
+        server_log_error("reload", NULL, NULL, &err);
     else
         server_log("reload", json_object());
 }

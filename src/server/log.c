@@ -18,3 +18,12 @@ void server_log(const char *event, json_t *fields)
     /* In one write, so that those of several processes do not mix. */
     fd_write_all(STDERR_FILENO, whole, strlen(whole));
 }
+
+void server_log_error(const char *event, const char *field, const char *subject,
+                      const struct error *err)
+{
+    json_t *fields = field ? json_pack("{ss}", field, subject) : json_object();
+
+    json_object_set_new(fields, "error", json_report_text(err->text));
+    server_log(event, fields);
+}

@@ -23,7 +23,7 @@ int moving_open(struct server *server, const char *url, struct error *err)
 }
 
 /* A claim on another store does not count, or a wrong --store would seem to have deleted all. */
-bool moving_is_claimed(const struct server *server, const struct lease *lease)
+static bool is_claimed(const struct server *server, const struct lease *lease)
 {
     return server->store && lease->claim && text_starts(lease->claim, server->store->identity);
 }
@@ -48,7 +48,7 @@ bool moving_has_left(const struct server *server, const struct lease *lease)
     AUTO_RECORD record = {0};
     struct error err;
 
-    if (!moving_is_claimed(server, lease) || (!lease->paused && lease->phase != LEASE_SNAPSHOT))
+    if (!is_claimed(server, lease) || (!lease->paused && lease->phase != LEASE_SNAPSHOT))
         return false;
     return read_own(server, lease, &record, &err) < 0 ? says_it_left(&err)
                                                       : record.lease.phase == LEASE_ENDING;
@@ -88,7 +88,7 @@ int moving_store(const struct server *server, struct lease *lease, struct error 
 
     if (!server->store)
         return 0;
-    if (!moving_is_claimed(server, lease))
+    if (!is_claimed(server, lease))
         TRY(enrol(server, lease, err));
     TRY(read_own(server, lease, &record, err));
     if (record.lease.phase == LEASE_ENDING)
@@ -110,8 +110,7 @@ int moving_store_or_keep(const struct server *server, struct lease *lease, struc
         return 0;
     if (err->code != 501)
         return WRAP(err, "%s is kept on its worker, and has yet to be stored", lease->id);
-    server_log("unmovable",
-               json_pack("{ssso}", "sandbox", lease->id, "error", json_report_text(err->text)));
+    server_log_error("unmovable", "sandbox", lease->id, err);
     lease->settled = true;
     return lease_save(server, lease, false, err);
 }
@@ -132,7 +131,7 @@ int moving_drop(const struct server *server, struct lease *lease, struct error *
 bool moving_is_owed(const struct server *server, const struct lease *lease)
 {
     return server->store && (lease->paused || lease->phase == LEASE_SNAPSHOT) &&
-           !(lease->settled && moving_is_claimed(server, lease));
+           !(lease->settled && is_claimed(server, lease));
 }
 
 /* If it then fails to start, the warden stores it again. */
@@ -144,7 +143,7 @@ static int keep_others_off(const struct server *server, struct lease *lease, str
     if (lease->claim && !server->store)
         return HTTP_FAIL(err, 503, "sandbox %s is in a cluster's store, and this server has none",
                          lease->id);
-    if (!moving_is_claimed(server, lease))
+    if (!is_claimed(server, lease))
         return 0;
     TRY(read_own(server, lease, &record, err));
     if (record.lease.phase == LEASE_ENDING)
@@ -179,7 +178,7 @@ int moving_end(const struct server *server, struct lease *lease, struct error *e
     AUTO_RECORD record = {0};
     struct error cause;
 
-    if (!moving_is_claimed(server, lease) ||
+    if (!is_claimed(server, lease) ||
         (read_own(server, lease, &record, &cause) == 0 &&
          record_erase(server, &record, &cause) == 0) ||
         cause.code == 404 || (cause.code == 409 && !is_at_rest))
@@ -189,8 +188,7 @@ int moving_end(const struct server *server, struct lease *lease, struct error *e
         return -1;
     }
     /* One that runs ends on time whatever the store does. Its lease stays, for the warden. */
-    server_log("unerased",
-               json_pack("{ssso}", "sandbox", lease->id, "error", json_report_text(cause.text)));
+    server_log_error("unerased", "sandbox", lease->id, &cause);
     TRY(tenancy_end(server, lease, err));
     return lease_save(server, lease, true, err);
 }
@@ -241,8 +239,7 @@ static bool drain_round(const struct server *server, struct strv *ids, bool is_l
         if (drain_one(server, id, &err) == 0)
             continue;
         bool retries = err.code == 503 && !is_last;
-        server_log(retries ? "unstored" : "undrained",
-                   json_pack("{ssso}", "sandbox", id, "error", json_report_text(err.text)));
+        server_log_error(retries ? "unstored" : "undrained", "sandbox", id, &err);
         if (retries)
             strv_add(ids, id);
         is_whole &= retries;

@@ -51,9 +51,6 @@ bool moving_has_left(const struct server *server, const struct lease *lease);
 /* Whether it is paused or a snapshot, and has yet to be stored. */
 bool moving_is_owed(const struct server *server, const struct lease *lease);
 
-/* Whether it has a record in this store. */
-bool moving_is_claimed(const struct server *server, const struct lease *lease);
-
 /* Adds by their ids the leases of a key's snapshots and paused sandboxes that the store has. */
 int moving_list(const struct server *server, const char *key, json_t *leases, struct error *err);
 

@@ -141,8 +141,7 @@ int moving_list(const struct server *server, const char *key, json_t *leases, st
         } else if (err->code != 404) {
             /* One that has arrived and cannot be read must not hide the others. */
             TRY(record.etag ? 0 : -1);
-            server_log("damage",
-                       json_pack("{ssso}", "of", id, "error", json_report_text(err->text)));
+            server_log_error("damage", "of", id, err);
         }
     }
     return 0;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_at.h"
 
 #define FORMAT_VERSION 1
 #define IDENTITY "identity"
@@ -80,11 +81,11 @@ int record_read(const struct server *server, const char *id, struct record *reco
                          name, (long long)version, FORMAT_VERSION);
     AUTO_FREE char *checksum = checksum_of(inner);
     lease_from_json(json_object_get(inner, "lease"), &record->lease);
-    if (version < 1 || !text_equal(checksum, json_string_value(json_object_get(whole, "sha256"))) ||
+    if (version < 1 || !text_equal(checksum, text_at(whole, "sha256")) ||
         !text_equal(record->lease.id, id) || !record->lease.key || !record->lease.claim)
         return HTTP_FAIL(err, 503, "%s is damaged in the store", name);
     record->busy = json_is_true(json_object_get(inner, "busy"));
-    text_replace(&record->worker, json_string_value(json_object_get(inner, "worker")));
+    text_replace(&record->worker, text_at(inner, "worker"));
     json_decref(record->files);
     record->files = json_incref(json_object_get(inner, "files"));
     return 0;

@@ -84,12 +84,6 @@ char *ports_named_id(const struct server *server, const struct http *http)
     return find_address(server, http, &address) && address.port ? text_copy(address.id) : NULL;
 }
 
-static bool is_secret(const char *given, const char *secret)
-{
-    return given && secret && strlen(given) == strlen(secret) &&
-           sodium_memcmp(given, secret, strlen(secret)) == 0;
-}
-
 static bool has_signed(const struct http *http, const struct lease *lease)
 {
     AUTO_FREE char *given = http_query(http, "signature");
@@ -107,7 +101,7 @@ static bool has_signed(const struct http *http, const struct lease *lease)
     crypto_hash_sha256(hash, (const unsigned char *)text, strlen(text));
     AUTO_FREE char *encoded = base64_encode(hash, sizeof(hash));
     AUTO_FREE char *expected = text_format("v1_%.*s", (int)strcspn(encoded, "="), encoded);
-    return is_secret(given, expected);
+    return api_key_matches(given, expected);
 }
 
 static int check_expiry(const struct http *http, struct error *err)
@@ -165,12 +159,12 @@ static int admit(struct http *http, const struct lease *lease, uint16_t port, st
     const char *token = fields_get(&http->fields, "x-access-token");
 
     if (port == PORT_INTERPRETER ? !token && manages_contexts(http) : port != PORT_ENVD) {
-        if (!lease->traffic_token || is_secret(traffic, lease->traffic_token))
+        if (!lease->traffic_token || api_key_matches(traffic, lease->traffic_token))
             return 0;
         return HTTP_FAIL(err, 403, "this sandbox needs %s E2B-Traffic-Access-Token",
                          traffic ? "another" : "an");
     }
-    if (is_secret(token, lease->envd_token)) {
+    if (api_key_matches(token, lease->envd_token)) {
         fields_remove(&http->fields, WORDS("x-access-token"));
         return 0;
     }

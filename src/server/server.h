@@ -119,3 +119,7 @@ void server_count(const struct server *server, enum counter counter);
 
 /* Writes one line of JSON to standard error. Takes `fields`. */
 void server_log(const char *event, json_t *fields);
+
+/* The same for an error. Unless `field` is NULL, it names what has failed. */
+void server_log_error(const char *event, const char *field, const char *subject,
+                      const struct error *err);

@@ -302,7 +302,6 @@ int lease_join(const struct server *server, const struct lease *lease, struct se
         return -1;
     }
     /* The cause may name paths of the host. */
-    server_log("unreachable",
-               json_pack("{ssso}", "sandbox", lease->id, "error", json_report_text(err->text)));
+    server_log_error("unreachable", "sandbox", lease->id, err);
     return HTTP_FAIL(err, 502, "sandbox %s is not running", lease->id);
 }

@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 #include "sandbox/upkeep.h"
 #include "server/ledger.h"
@@ -61,16 +62,6 @@ struct warden {
     bool ending;
 };
 
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static void complain(const char *event, const char *subject, const struct error *err)
-{
-    server_log(event, json_pack("{ssso}", "of", subject, "error", json_report_text(err->text)));
-}
-
 static void set_due(struct warden *warden, json_t *line, int64_t due)
 {
     json_object_set_new(line, "due", json_integer(due));
@@ -114,7 +105,7 @@ static void note_lease(struct warden *warden, const char *id)
 
     if (lease_load(warden->server, id, &lease, &err) < 0) {
         if (err.code != ENOENT)
-            complain("damage", id, &err);
+            server_log_error("damage", "of", id, &err);
         else if (json_object_del(warden->leases, id) == 0)
             warden->layers_due = LESSER(warden->layers_due, clock_wall() + LAYERS_PERIOD);
         return;
@@ -216,7 +207,7 @@ static int settle(const struct server *server, const char *id, struct error *err
         /* One that the operator holds is paused once they let it go. */
         if (err->code != 429)
             return err->code == 409 ? 0 : -1;
-        complain("unpausable", id, err);
+        server_log_error("unpausable", "of", id, err);
     }
     TRY(moving_end(server, &lease, err));
     server_count(server, revoked ? COUNTER_KILLED : COUNTER_EXPIRED);
@@ -245,7 +236,7 @@ static void settle_due(struct warden *warden, int64_t now)
         if (count_jobs(warden, JOB_SETTLE, id) > 0 || !start_job(warden, JOB_SETTLE, id))
             continue;
         if (settle(warden->server, id, &err) < 0)
-            complain("unsettled", id, &err);
+            server_log_error("unsettled", "of", id, &err);
         _exit(0);
     }
 }
@@ -258,7 +249,7 @@ static void check_keys(struct warden *warden, int64_t now)
     json_t *line;
 
     json_object_foreach (warden->leases, id, line) {
-        const char *key = text_of(line, "key");
+        const char *key = text_at(line, "key");
 
         if (!json_object_get(known, key))
             json_object_set_new(known, key, json_boolean(has_key(warden->server, key)));
@@ -271,8 +262,8 @@ static int fill(const struct server *server, const json_t *pool, struct error *e
 {
     AUTO_TERMS terms = {0};
 
-    TRY(terms_read(server, text_of(pool, "key"), &terms, err));
-    return tenancy_warm(&terms, text_of(pool, "template"), text_of(pool, "name"), err);
+    TRY(terms_read(server, text_at(pool, "key"), &terms, err));
+    return tenancy_warm(&terms, text_at(pool, "template"), text_at(pool, "name"), err);
 }
 
 /* Returns when it is next to be called, at the latest. */
@@ -286,7 +277,7 @@ static int64_t fill_pools(struct warden *warden, int64_t now)
 
     json_object_foreach_safe(warden->pools, next, id, pool)
     {
-        struct ledger warm = {server->state, text_of(pool, "key"), text_of(pool, "name")};
+        struct ledger warm = {server->state, text_at(pool, "key"), text_at(pool, "name")};
         size_t filling = count_jobs(warden, JOB_FILL, id);
         struct error err;
 
@@ -306,7 +297,7 @@ static int64_t fill_pools(struct warden *warden, int64_t now)
                 continue;
             if (fill(server, pool, &err) == 0)
                 _exit(0);
-            complain("cold", id, &err);
+            server_log_error("cold", "of", id, &err);
             _exit(err.code == 401 || err.code == 404 || err.code == ESTALE ? 2 : 1);
         }
     }
@@ -381,7 +372,7 @@ static void empty_pools(const struct server *server)
 
         if (lock >= 0 && lease_load(server, id, &lease, &err) == 0 && lease.phase <= LEASE_WARM &&
             moving_end(server, &lease, &err) < 0)
-            complain("unsettled", id, &err);
+            server_log_error("unsettled", "of", id, &err);
     }
 }
 
@@ -435,7 +426,7 @@ static int open_watch(struct warden *warden, struct error *err)
     warden->changes = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     if (inotify_add_watch(warden->changes, path, IN_MOVED_TO | IN_DELETE) < 0) {
         error_set(err, errno, "every lease is read each second, since there is no inotify");
-        complain("slow", "warden", err);
+        server_log_error("slow", "of", "warden", err);
         fd_close(&warden->changes);
     }
     return 0;
@@ -457,7 +448,7 @@ void warden_run(const struct server *server)
         }
         empty_pools(server);
     } else {
-        complain("crash", "warden", &err);
+        server_log_error("crash", "of", "warden", &err);
     }
     fd_close(&warden.turn);
     fd_close(&warden.signals);
