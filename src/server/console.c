@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "server/lease.h"
+#include "server/terms.h"
 
 #define ASSET_MAX MIB
 
@@ -86,7 +87,7 @@ int console_run(const struct call *call, const char *const *words, struct buf *o
     strv_add_words(&argv, words);
     struct program berm = {strv_words(&argv), .dir = "/", .output_max = SERVER_REPORT_MAX};
     int status = server->is_local ? process_capture(berm, NULL, output, err)
-                                  : lease_run_berm(server, call->key.id, words, output, err);
+                                  : terms_capture(server, call->key.id, words, output, err);
     if (status < 0 && err->code == EFBIG)
         return HTTP_FAIL(err, 422, "the answer would be larger than %s; use `berm %s` on the host",
                          units_format(UNIT_BYTES, SERVER_REPORT_MAX).text, words[0]);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "server/console.h"
 #include "server/lease.h"
+#include "server/tenancy.h"
 
 #define REVIEW_ID_MAX 128
 
@@ -146,7 +147,7 @@ int console_discard(struct call *call, struct error *err)
         TRY(console_report(call, WORDS("discard", sandbox.name, "--force", "--json"), NULL, err));
     } else {
         TRY(lease_open(call, sandbox.name, &lease, err));
-        TRY(lease_kill(call->server, &lease, err));
+        TRY(tenancy_kill(call->server, &lease, err));
     }
     return console_reply(call, 204, NULL);
 }

@@ -129,7 +129,7 @@ static int end(struct call *call, struct error *err)
     AUTO_LEASE lease = {0};
 
     TRY(lease_open(call, call->words.items[0], &lease, err));
-    TRY(lease_kill(call->server, &lease, err));
+    TRY(tenancy_kill(call->server, &lease, err));
     return reply(call, 204, NULL);
 }
 

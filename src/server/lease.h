@@ -71,22 +71,6 @@ int lease_read(const struct server *server, const char *id, struct lease *lease,
 /* Adds the ids of a key's, or with NULL those of all. Warm ones that nobody has are left out. */
 void leases_list(const struct server *server, const char *key, struct strv *ids);
 
-/*
- * Becomes a guest of its sandbox, with the lease's variables in `session->env`. It starts that if
- * a reboot has stopped it, and resumes it if it is paused and may be woken by traffic. Else it
- * fails with 502.
- */
-int lease_join(const struct server *server, const struct lease *lease, struct session *session,
-               struct error *err);
-
-/* Ends its sandbox, and removes both. */
-int lease_kill(const struct server *server, const struct lease *lease, struct error *err);
-
-/* Runs berm for a key: without the settings and the variables of the user who runs the server. It
- * returns as process_capture does. */
-int lease_run_berm(const struct server *server, const char *key, const char *const *words,
-                   struct buf *output, struct error *err);
-
 void lease_free(struct lease *lease);
 
 /* The rest is for the warden and E2B's routes. A quota that is used up fails with 429. */

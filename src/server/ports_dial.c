@@ -4,10 +4,87 @@
 #include "base/base64.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "sandbox/control.h"
+#include "sandbox/upkeep.h"
+#include "server/moving.h"
 #include "server/ports.h"
+#include "server/tenancy.h"
 
 #define INTERPRETER_START "/run/berm-interpreter/start"
+
+/* The least time that one gets which traffic has woken. */
+#define WOKEN_TIME (300 * NS_PER_SECOND)
+
+static int revive(const struct server *server, const char *id, struct error *err)
+{
+    AUTO_LEASE_LOCK lock = lease_lock(server, id, true, err);
+    AUTO_LEASE lease = {0};
+    AUTO_TERMS terms = {0};
+
+    TRY(lock);
+    TRY(lease_read(server, id, &lease, err));
+    TRY(moving_rouse(server, &lease, lock, err));
+    if (lease.paused && !lease.auto_resume)
+        return HTTP_FAIL(err, 502, "sandbox %s is paused", id);
+    if (lease.paused)
+        return moving_resume(server, &lease, lock, GREATER(lease.timeout, WOKEN_TIME), false, err);
+    if (lease_is_dead(server, &lease))
+        return HTTP_FAIL(err, 502, "The sandbox was not found");
+    AUTO_FREE char *boot = upkeep_boot_id();
+    if (text_equal(lease.boot, boot))
+        return 0;
+    TRY(terms_read(server, lease.key, &terms, err));
+    TRY(tenancy_start(&terms, &lease, lock, err));
+    tenancy_note_boot(&lease);
+    return lease_save(server, &lease, false, err);
+}
+
+static int join(const struct server *server, const struct lease *lease, struct session *session,
+                struct error *err)
+{
+    int64_t deadline = clock_steady() + CONTROL_ENDING_PATIENCE;
+    AUTO_SANDBOX sandbox = SANDBOX_INIT;
+    AUTO_STRV variables = {0};
+    const char *name;
+    json_t *value;
+    int joined;
+
+    json_object_foreach (lease->env, name, value)
+        strv_printf(&variables, "%s=%s", name, json_string_value(value));
+    if (lease->paused)
+        TRY(revive(server, lease->id, err));
+    TRY(sandbox_open(server->state, lease->id, &sandbox, err));
+    while ((joined = session_join(&sandbox, &variables, session, err)) == 0) {
+        if (clock_steady() > deadline)
+            return FAIL(err, "it neither takes commands nor ends");
+        usleep(2000);
+        TRY(revive(server, lease->id, err));
+    }
+    TRY(joined);
+    if (!session->dir && sandbox.workspace)
+        session->dir = text_copy(sandbox.workspace);
+    return 0;
+}
+
+/*
+ * Becomes a guest of its sandbox, with the lease's variables in `session->env`. It starts that if
+ * a reboot has stopped it, and resumes it if it is paused and may be woken by traffic. Else it
+ * fails with 502.
+ */
+static int visit(const struct server *server, const struct lease *lease, struct session *session,
+                 struct error *err)
+{
+    if (join(server, lease, session, err) == 0)
+        return 0;
+    if (err->code >= 400) {
+        err->code = 502;
+        return -1;
+    }
+    /* The cause may name paths of the host. */
+    server_log_error("unreachable", "sandbox", lease->id, err);
+    return HTTP_FAIL(err, 502, "sandbox %s is not running", lease->id);
+}
 
 static int spawn(const struct session *session, struct spawn_request *request, const char *program,
                  struct message *started, struct error *err)
@@ -87,7 +164,7 @@ int ports_dial(const struct call *call, const struct lease *lease, uint16_t port
     AUTO_SESSION session = SESSION_INIT;
     struct error cause;
 
-    TRY(lease_join(call->server, lease, &session, err));
+    TRY(visit(call->server, lease, &session, err));
     int fd =
         port == PORT_ENVD ? start_envd(call->http, &session, &cause) : dial(&session, port, &cause);
     if (fd < 0 && port == PORT_INTERPRETER && start_interpreter(&session, &cause) == 0)

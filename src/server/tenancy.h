@@ -22,6 +22,9 @@ int tenancy_snapshot(const struct terms *terms, const struct lease *from, struct
 int tenancy_warm(const struct terms *terms, const char *template, const char *pool,
                  struct error *err);
 
+/* Ends its sandbox on request, and removes both. */
+int tenancy_kill(const struct server *server, const struct lease *lease, struct error *err);
+
 /* For all that follow, the caller holds the lease's lock. */
 
 /* Sets the moment that forks start from, or with `keep` false only forgets the last. */

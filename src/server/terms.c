@@ -205,8 +205,8 @@ int terms_run(const struct terms *terms, const struct lease *lease, int lock,
     return status;
 }
 
-int lease_run_berm(const struct server *server, const char *key, const char *const *words,
-                   struct buf *output, struct error *err)
+int terms_capture(const struct server *server, const char *key, const char *const *words,
+                  struct buf *output, struct error *err)
 {
     AUTO_TERMS terms = {0};
     AUTO_STRV argv = {0};

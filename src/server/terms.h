@@ -39,3 +39,10 @@ int terms_check_tier(const struct terms *terms, const char *tier, struct error *
  */
 int terms_run(const struct terms *terms, const struct lease *lease, int lock,
               const char *const *words, struct error *err);
+
+/*
+ * Runs berm for a key: without the settings and the variables of the user who runs the server. It
+ * returns as process_capture does.
+ */
+int terms_capture(const struct server *server, const char *key, const char *const *words,
+                  struct buf *output, struct error *err);
