@@ -93,13 +93,13 @@ http_sources = files(
 )
 server_sources = files(
   'server/console.c', 'server/console_live.c', 'server/console_log.c', 'server/console_review.c',
-  'server/dispatch.c', 'server/e2b.c', 'server/e2b_input.c', 'server/e2b_listing.c',
-  'server/e2b_reports.c', 'server/e2b_templates.c', 'server/founding.c', 'server/keys.c',
-  'server/keys_file.c', 'server/keys_yaml.c', 'server/lease.c', 'server/ledger.c',
+  'server/conversation.c', 'server/dispatch.c', 'server/e2b.c', 'server/e2b_input.c',
+  'server/e2b_listing.c', 'server/e2b_reports.c', 'server/e2b_templates.c', 'server/founding.c',
+  'server/keys.c', 'server/keys_file.c', 'server/keys_yaml.c', 'server/lease.c', 'server/ledger.c',
   'server/listener.c', 'server/log.c', 'server/moving.c', 'server/moving_adopt.c',
   'server/moving_files.c', 'server/moving_record.c', 'server/ports.c', 'server/ports_dial.c',
   'server/ports_gate.c', 'server/ports_relay.c', 'server/tallies.c', 'server/tenancy.c',
-  'server/terms.c', 'server/tls.c', 'server/warden.c', 'server/worker.c',
+  'server/terms.c', 'server/tls.c', 'server/warden.c', 'server/warden_pools.c', 'server/worker.c',
 )
 server_sources += files('http/relay.c', 'http/reply.c')
 store_sources = files(

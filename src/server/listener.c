@@ -111,51 +111,6 @@ static pid_t fork_child(struct listener *listener, const char *name)
     return 0;
 }
 
-static volatile sig_atomic_t conversation = -1;
-
-static void stop_hearing(int number)
-{
-    (void)number;
-    shutdown(conversation, SHUT_RD); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is safe */
-    conversation = -1;
-}
-
-/*
- * SIGTERM ends it between two requests, and not during one. A worker then closes its session in
- * good order, which tells the router that a request under way was not read.
- */
-static void converse(const struct listener *listener, int client)
-{
-    struct server *server = listener->server;
-    const struct server_front *front = server->front;
-    struct http http;
-    sigset_t ending;
-
-    sigemptyset(&ending);
-    sigaddset(&ending, SIGTERM);
-    http_open(&http, client);
-    conversation = client;
-    if (server->tag) {
-        server->is_stranger = !tls_is_offered(&http);
-        /* A router sends its request before the handshake has ended on this side. */
-        sigprocmask(SIG_BLOCK, &ending, NULL);
-        signal(SIGTERM, stop_hearing);
-    }
-    bool is_open =
-        !listener->tls || server->is_stranger || tls_server_accept(listener->tls, &http) == 0;
-    sigprocmask(SIG_UNBLOCK, &ending, NULL);
-    while (is_open && conversation >= 0 && http_next(&http)) {
-        sigprocmask(SIG_BLOCK, &ending, NULL);
-        /* The rest of its body might not be heard. */
-        if (conversation < 0)
-            break;
-        (front ? front->dispatch : server_dispatch)(server, &http);
-        sigprocmask(SIG_UNBLOCK, &ending, NULL);
-    }
-    tls_server_part(&http);
-    http_close(&http);
-}
-
 static void admit(struct listener *listener)
 {
     AUTO_FD client = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
@@ -167,7 +122,7 @@ static void admit(struct listener *listener)
         /* A stream may be silent for long, so only this shows that its client has vanished. */
         setsockopt(client, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
         setsockopt(client, IPPROTO_TCP, TCP_KEEPIDLE, &(int){HTTP_PATIENCE}, sizeof(int));
-        converse(listener, client);
+        server_converse(server, listener->tls, client);
         _exit(0);
     }
     if (pid > 0)

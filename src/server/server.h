@@ -3,10 +3,10 @@
  * All that lasts is on the disk, and each sandbox has its own supervisor, so nothing is lost with
  * any of these processes.
  *
- *     listener.c ─┬─ a child for each connection ── dispatch.c ─┬─ E2B's routes
- *                 │                                             ├─ berm's own, and the console
- *                 │                                             └─ a sandbox's port
- *                 └─ the warden: time-outs and warm pools
+ *     listener.c ─┬─ conversation.c ── dispatch.c ─┬─ E2B's routes
+ *                 │                                ├─ berm's own, and the console
+ *                 │                                └─ a sandbox's port
+ *                 └─ warden.c: time-outs and warm pools
  */
 #pragma once
 
@@ -96,6 +96,9 @@ void warden_run(const struct server *server);
 /* Returns once it has been told to end, and has drained. `tls` is NULL, or from tls.h. */
 struct tls_server;
 int server_listen(struct server *server, struct tls_server *tls, struct error *err);
+
+/* Answers the requests of one connection, in a process of its own. */
+void server_converse(struct server *server, const struct tls_server *tls, int client);
 
 /* Answers one request. */
 void server_dispatch(const struct server *server, struct http *http);

@@ -1,7 +1,6 @@
-/*
- * The warden: time-outs, revoked keys, warm pools, and what a crash has left. It keeps a line about
- * each lease in memory, learns of changes from inotify, and leaves all that takes time to children.
- */
+/* Time-outs, revoked keys and what a crash has left; and the loop. */
+#include "server/warden.h"
+
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -21,9 +20,8 @@
 #include "server/moving.h"
 #include "server/tenancy.h"
 
-/* Children at one time: that end sandboxes, and that fill one pool. */
+/* Children that end sandboxes at one time. */
 #define ENDERS_MAX 8
-#define FILLERS_MAX 2
 
 /* After which a lease is looked at again whose lock was taken. */
 #define RETRY_DELAY NS_PER_SECOND
@@ -31,36 +29,8 @@
 #define STORE_DELAY (5 * NS_PER_SECOND)
 #define TEND_PERIOD (60 * NS_PER_SECOND)
 #define ROUND_PERIOD NS_PER_SECOND
-/* A pool that is not empty waits this long, and leaves the CPUs to the client's first command. */
-#define REFILL_DELAY (30 * NS_PER_MS)
-#define FAILED_POOL_PAUSE (10 * NS_PER_SECOND)
 #define LAYERS_PERIOD (30 * NS_PER_SECOND)
 #define UPKEEP_PERIOD (3600 * NS_PER_SECOND)
-
-enum job_kind {
-    JOB_SETTLE,
-    JOB_FILL,
-    JOB_TIDY,
-};
-
-struct job {
-    pid_t pid;
-    enum job_kind kind;
-    char *subject; /* a lease's id, or a pool's */
-};
-
-struct warden {
-    const struct server *server;
-    int turn, signals, changes;
-    json_t *leases; /* by id: key, due, period */
-    json_t *pools;  /* by KEY.NAME: key, name, template, used, paused_until */
-    struct {
-        struct job *items;
-        size_t count;
-    } jobs;
-    int64_t next_due, round_due, layers_due, upkeep_due;
-    bool ending;
-};
 
 static void set_due(struct warden *warden, json_t *line, int64_t due)
 {
@@ -84,20 +54,6 @@ static int64_t store_period(const struct server *server, const struct lease *lea
     return moving_is_owed(server, lease) || lease_is_overdue(lease) ? STORE_DELAY : TEND_PERIOD;
 }
 
-static void note_pool(struct warden *warden, const struct lease *lease)
-{
-    AUTO_FREE char *id = text_format("%s.%s", lease->key, lease->pool);
-    json_t *pool = json_object_get(warden->pools, id);
-
-    if (!pool) {
-        pool = json_pack("{ssssss}", "key", lease->key, "name", lease->pool, "template",
-                         lease->template);
-        json_object_set_new(warden->pools, id, pool);
-    }
-    if (lease->started > json_stored_number(pool, "used"))
-        json_object_set_new(pool, "used", json_integer(lease->started));
-}
-
 static void note_lease(struct warden *warden, const char *id)
 {
     AUTO_LEASE lease = {0};
@@ -118,7 +74,7 @@ static void note_lease(struct warden *warden, const char *id)
     set_due(warden, line, due);
     json_object_set_new(warden->leases, id, line);
     if (lease.phase == LEASE_HELD && lease.pool)
-        note_pool(warden, &lease);
+        warden_note_pool(warden, &lease);
 }
 
 static void note_all(struct warden *warden)
@@ -151,7 +107,7 @@ static void read_changes(struct warden *warden)
     }
 }
 
-static size_t count_jobs(const struct warden *warden, enum job_kind kind, const char *subject)
+size_t warden_count_jobs(const struct warden *warden, enum job_kind kind, const char *subject)
 {
     size_t count = 0;
 
@@ -160,8 +116,7 @@ static size_t count_jobs(const struct warden *warden, enum job_kind kind, const 
     return count;
 }
 
-/* Returns true in the child. */
-static bool start_job(struct warden *warden, enum job_kind kind, const char *subject)
+bool warden_start_job(struct warden *warden, enum job_kind kind, const char *subject)
 {
     pid_t pid = fork();
 
@@ -220,20 +175,21 @@ static void settle_due(struct warden *warden, int64_t now)
     const char *id;
     json_t *line;
 
-    if (now < warden->next_due || count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX)
+    if (now < warden->next_due || warden_count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX)
         return;
     warden->next_due = INT64_MAX;
     json_object_foreach (warden->leases, id, line) {
         int64_t due = json_stored_number(line, "due");
         struct error err;
 
-        if (due > now || count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX) {
+        if (due > now || warden_count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX) {
             warden->next_due = LESSER(warden->next_due, due);
             continue;
         }
         int64_t period = json_stored_number(line, "period");
         set_due(warden, line, now + GREATER(period, RETRY_DELAY));
-        if (count_jobs(warden, JOB_SETTLE, id) > 0 || !start_job(warden, JOB_SETTLE, id))
+        if (warden_count_jobs(warden, JOB_SETTLE, id) > 0 ||
+            !warden_start_job(warden, JOB_SETTLE, id))
             continue;
         if (settle(warden->server, id, &err) < 0)
             server_log_error("unsettled", "of", id, &err);
@@ -258,52 +214,6 @@ static void check_keys(struct warden *warden, int64_t now)
     }
 }
 
-static int fill(const struct server *server, const json_t *pool, struct error *err)
-{
-    AUTO_TERMS terms = {0};
-
-    TRY(terms_read(server, text_at(pool, "key"), &terms, err));
-    return tenancy_warm(&terms, text_at(pool, "template"), text_at(pool, "name"), err);
-}
-
-/* Returns when it is next to be called, at the latest. */
-static int64_t fill_pools(struct warden *warden, int64_t now)
-{
-    const struct server *server = warden->server;
-    const char *id;
-    json_t *pool;
-    void *next;
-    int64_t due = INT64_MAX;
-
-    json_object_foreach_safe(warden->pools, next, id, pool)
-    {
-        struct ledger warm = {server->state, text_at(pool, "key"), text_at(pool, "name")};
-        size_t filling = count_jobs(warden, JOB_FILL, id);
-        struct error err;
-
-        if (now - json_stored_number(pool, "used") > TENANCY_WARM_TIME) {
-            json_object_del(warden->pools, id);
-            continue;
-        }
-        int64_t calm = json_stored_number(pool, "used") + REFILL_DELAY;
-        if (now < calm && ledger_count(warm) > 0) {
-            due = LESSER(due, calm);
-            continue;
-        }
-        for (; filling < FILLERS_MAX && now >= json_stored_number(pool, "paused_until") &&
-               ledger_count(warm) + filling < server->pool;
-             filling++) {
-            if (!start_job(warden, JOB_FILL, id))
-                continue;
-            if (fill(server, pool, &err) == 0)
-                _exit(0);
-            server_log_error("cold", "of", id, &err);
-            _exit(err.code == 401 || err.code == 404 || err.code == ESTALE ? 2 : 1);
-        }
-    }
-    return due;
-}
-
 static void mend_all(const struct server *server)
 {
     AUTO_STRV ids = {0};
@@ -324,12 +234,12 @@ static void tidy(struct warden *warden, int64_t now)
 {
     bool thorough = now >= warden->upkeep_due;
 
-    if ((!thorough && now < warden->layers_due) || count_jobs(warden, JOB_TIDY, NULL) > 0)
+    if ((!thorough && now < warden->layers_due) || warden_count_jobs(warden, JOB_TIDY, NULL) > 0)
         return;
     warden->layers_due = INT64_MAX;
     if (thorough)
         warden->upkeep_due = now + UPKEEP_PERIOD;
-    if (!start_job(warden, JOB_TIDY, ""))
+    if (!warden_start_job(warden, JOB_TIDY, ""))
         return;
     process_reset_signals();
     signal(SIGPIPE, SIG_IGN);
@@ -349,30 +259,10 @@ static void reap(struct warden *warden)
 
         if (waitpid(job->pid, &status, WNOHANG) == 0)
             continue;
-        /* A filler ends with 2 if nobody can ask for its pool any more. */
-        if (job->kind == JOB_FILL && process_status(status) == 2)
-            json_object_del(warden->pools, job->subject);
-        else if (job->kind == JOB_FILL && status != 0)
-            json_object_set_new(json_object_get(warden->pools, job->subject), "paused_until",
-                                json_integer(clock_wall() + FAILED_POOL_PAUSE));
+        if (job->kind == JOB_FILL)
+            warden_note_filler(warden, job->subject, process_status(status));
         free(job->subject);
         *job = warden->jobs.items[--warden->jobs.count];
-    }
-}
-
-static void empty_pools(const struct server *server)
-{
-    AUTO_STRV ids = {0};
-    struct error err;
-
-    leases_list_all(server, &ids);
-    STRV_EACH (id, &ids) {
-        AUTO_LEASE_LOCK lock = lease_lock(server, id, false, &err);
-        AUTO_LEASE lease = {0};
-
-        if (lock >= 0 && lease_load(server, id, &lease, &err) == 0 && lease.phase <= LEASE_WARM &&
-            moving_end(server, &lease, &err) < 0)
-            server_log_error("unsettled", "of", id, &err);
     }
 }
 
@@ -392,9 +282,9 @@ static void keep_watch(struct warden *warden)
             tidy(warden, now);
         }
         settle_due(warden, now);
-        int64_t due = fill_pools(warden, now);
+        int64_t due = warden_fill_pools(warden, now);
         due = LESSER(due, warden->round_due);
-        if (count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX)
+        if (warden_count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX)
             due = LESSER(due, warden->next_due);
         poll(watched, COUNT(watched), (int)(GREATER(due - now, 0) / NS_PER_MS + 1));
         if (watched[1].revents)
@@ -446,7 +336,7 @@ void warden_run(const struct server *server)
                 process_wait(job->pid);
             free(job->subject);
         }
-        empty_pools(server);
+        warden_empty_pools(server);
     } else {
         server_log_error("crash", "of", "warden", &err);
     }
