@@ -9,6 +9,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "server/moving.h"
+#include "server/worker.h"
 
 #define ID_MAX 63
 #define SIGNERS_MAX 20000 /* leases tried for a signed URL that names none */
@@ -82,12 +84,6 @@ char *ports_named_id(const struct server *server, const struct http *http)
     return find_address(server, http, &address) && address.port ? text_copy(address.id) : NULL;
 }
 
-static bool is_secret(const char *given, const char *secret)
-{
-    return given && secret && strlen(given) == strlen(secret) &&
-           sodium_memcmp(given, secret, strlen(secret)) == 0;
-}
-
 static bool has_signed(const struct http *http, const struct lease *lease)
 {
     AUTO_FREE char *given = http_query(http, "signature");
@@ -105,7 +101,7 @@ static bool has_signed(const struct http *http, const struct lease *lease)
     crypto_hash_sha256(hash, (const unsigned char *)text, strlen(text));
     AUTO_FREE char *encoded = base64_encode(hash, sizeof(hash));
     AUTO_FREE char *expected = text_format("v1_%.*s", (int)strcspn(encoded, "="), encoded);
-    return is_secret(given, expected);
+    return api_key_matches(given, expected);
 }
 
 static int check_expiry(const struct http *http, struct error *err)
@@ -127,8 +123,9 @@ static int find_signer(const struct call *call, struct address *address, struct 
     for (size_t i = 0; i < LESSER(ids.count, SIGNERS_MAX); i++) {
         AUTO_LEASE lease = {0};
 
-        if (lease_read(call->server, ids.items[i], &lease, err) == 0 &&
-            has_signed(call->http, &lease)) {
+        /* Anyone can send this, so the store is asked only about the one that has signed. */
+        if (lease_load(call->server, ids.items[i], &lease, err) == 0 &&
+            has_signed(call->http, &lease) && !moving_has_left(call->server, &lease)) {
             memcpy(address->id, lease.id, strnlen(lease.id, ID_MAX));
             return 0;
         }
@@ -162,12 +159,12 @@ static int admit(struct http *http, const struct lease *lease, uint16_t port, st
     const char *token = fields_get(&http->fields, "x-access-token");
 
     if (port == PORT_INTERPRETER ? !token && manages_contexts(http) : port != PORT_ENVD) {
-        if (!lease->traffic_token || is_secret(traffic, lease->traffic_token))
+        if (!lease->traffic_token || api_key_matches(traffic, lease->traffic_token))
             return 0;
         return HTTP_FAIL(err, 403, "this sandbox needs %s E2B-Traffic-Access-Token",
                          traffic ? "another" : "an");
     }
-    if (is_secret(token, lease->envd_token)) {
+    if (api_key_matches(token, lease->envd_token)) {
         fields_remove(&http->fields, WORDS("x-access-token"));
         return 0;
     }
@@ -188,8 +185,11 @@ static int reach(struct call *call, const struct address *address, struct error 
     AUTO_LEASE lease = {0};
     AUTO_BUF body = {0};
 
-    if (lease_read(call->server, address->id, &lease, err) < 0)
+    if (lease_read(call->server, address->id, &lease, err) < 0) {
+        if (worker_reconsider(call) == 0)
+            return 0;
         return err->code == 404 ? HTTP_FAIL(err, 502, "The sandbox was not found") : -1;
+    }
     /* It is open to all, so without a token it neither starts nor wakes anything. */
     if (address->port == PORT_ENVD && text_equal(http->path, "/health") &&
         !fields_get(&http->fields, "x-access-token")) {
@@ -203,7 +203,8 @@ static int reach(struct call *call, const struct address *address, struct error 
     if (http->status)
         return 0;
     AUTO_FD inner = ports_dial(call, &lease, address->port, err);
-    TRY(inner);
+    if (inner < 0)
+        return worker_reconsider(call);
     return ports_relay(call, &body, inner, !address->by_host, err);
 }
 

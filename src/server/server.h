@@ -3,10 +3,10 @@
  * All that lasts is on the disk, and each sandbox has its own supervisor, so nothing is lost with
  * any of these processes.
  *
- *     listener.c ─┬─ a child for each connection ── dispatch.c ─┬─ E2B's routes
- *                 │                                             ├─ berm's own, and the console
- *                 │                                             └─ a sandbox's port
- *                 └─ the warden: time-outs and warm pools
+ *     listener.c ─┬─ conversation.c ── dispatch.c ─┬─ E2B's routes
+ *                 │                                ├─ berm's own, and the console
+ *                 │                                └─ a sandbox's port
+ *                 └─ warden.c: time-outs and warm pools
  */
 #pragma once
 
@@ -57,6 +57,7 @@ struct server {
     char *tag;             /* of a cluster's worker: how the ids that it makes begin; or NULL */
     struct store *store;   /* see moving.h; or NULL */
     bool is_stranger;      /* this connection to a worker is not a router's */
+    const char *wanted;    /* the sandbox that a router has sent this request for; or NULL */
     const char *keys_file; /* see keys_file.h; or NULL */
 
     const struct server_front *front; /* or NULL */
@@ -96,6 +97,9 @@ void warden_run(const struct server *server);
 struct tls_server;
 int server_listen(struct server *server, struct tls_server *tls, struct error *err);
 
+/* Answers the requests of one connection, in a process of its own. */
+void server_converse(struct server *server, const struct tls_server *tls, int client);
+
 /* Answers one request. */
 void server_dispatch(const struct server *server, struct http *http);
 
@@ -118,3 +122,7 @@ void server_count(const struct server *server, enum counter counter);
 
 /* Writes one line of JSON to standard error. Takes `fields`. */
 void server_log(const char *event, json_t *fields);
+
+/* The same for an error. Unless `field` is NULL, it names what has failed. */
+void server_log_error(const char *event, const char *field, const char *subject,
+                      const struct error *err);

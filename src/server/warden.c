@@ -1,7 +1,6 @@
-/*
- * The warden: time-outs, revoked keys, warm pools, and what a crash has left. It keeps a line about
- * each lease in memory, learns of changes from inotify, and leaves all that takes time to children.
- */
+/* Time-outs, revoked keys and what a crash has left; and the loop. */
+#include "server/warden.h"
+
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,15 +13,15 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/text_at.h"
 #include "base/units.h"
 #include "sandbox/upkeep.h"
 #include "server/ledger.h"
 #include "server/moving.h"
 #include "server/tenancy.h"
 
-/* Children at one time: that end sandboxes, and that fill one pool. */
+/* Children that end sandboxes at one time. */
 #define ENDERS_MAX 8
-#define FILLERS_MAX 2
 
 /* After which a lease is looked at again whose lock was taken. */
 #define RETRY_DELAY NS_PER_SECOND
@@ -30,46 +29,8 @@
 #define STORE_DELAY (5 * NS_PER_SECOND)
 #define TEND_PERIOD (60 * NS_PER_SECOND)
 #define ROUND_PERIOD NS_PER_SECOND
-/* A pool that is not empty waits this long, and leaves the CPUs to the client's first command. */
-#define REFILL_DELAY (30 * NS_PER_MS)
-#define FAILED_POOL_PAUSE (10 * NS_PER_SECOND)
 #define LAYERS_PERIOD (30 * NS_PER_SECOND)
 #define UPKEEP_PERIOD (3600 * NS_PER_SECOND)
-
-enum job_kind {
-    JOB_SETTLE,
-    JOB_FILL,
-    JOB_TIDY,
-};
-
-struct job {
-    pid_t pid;
-    enum job_kind kind;
-    char *subject; /* a lease's id, or a pool's */
-};
-
-struct warden {
-    const struct server *server;
-    int turn, signals, changes;
-    json_t *leases; /* by id: key, due, period */
-    json_t *pools;  /* by KEY.NAME: key, name, template, used, paused_until */
-    struct {
-        struct job *items;
-        size_t count;
-    } jobs;
-    int64_t next_due, round_due, layers_due, upkeep_due;
-    bool ending;
-};
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static void complain(const char *event, const char *subject, const struct error *err)
-{
-    server_log(event, json_pack("{ssso}", "of", subject, "error", json_report_text(err->text)));
-}
 
 static void set_due(struct warden *warden, json_t *line, int64_t due)
 {
@@ -93,20 +54,6 @@ static int64_t store_period(const struct server *server, const struct lease *lea
     return moving_is_owed(server, lease) || lease_is_overdue(lease) ? STORE_DELAY : TEND_PERIOD;
 }
 
-static void note_pool(struct warden *warden, const struct lease *lease)
-{
-    AUTO_FREE char *id = text_format("%s.%s", lease->key, lease->pool);
-    json_t *pool = json_object_get(warden->pools, id);
-
-    if (!pool) {
-        pool = json_pack("{ssssss}", "key", lease->key, "name", lease->pool, "template",
-                         lease->template);
-        json_object_set_new(warden->pools, id, pool);
-    }
-    if (lease->started > json_stored_number(pool, "used"))
-        json_object_set_new(pool, "used", json_integer(lease->started));
-}
-
 static void note_lease(struct warden *warden, const char *id)
 {
     AUTO_LEASE lease = {0};
@@ -114,7 +61,7 @@ static void note_lease(struct warden *warden, const char *id)
 
     if (lease_load(warden->server, id, &lease, &err) < 0) {
         if (err.code != ENOENT)
-            complain("damage", id, &err);
+            server_log_error("damage", "of", id, &err);
         else if (json_object_del(warden->leases, id) == 0)
             warden->layers_due = LESSER(warden->layers_due, clock_wall() + LAYERS_PERIOD);
         return;
@@ -127,7 +74,7 @@ static void note_lease(struct warden *warden, const char *id)
     set_due(warden, line, due);
     json_object_set_new(warden->leases, id, line);
     if (lease.phase == LEASE_HELD && lease.pool)
-        note_pool(warden, &lease);
+        warden_note_pool(warden, &lease);
 }
 
 static void note_all(struct warden *warden)
@@ -160,7 +107,7 @@ static void read_changes(struct warden *warden)
     }
 }
 
-static size_t count_jobs(const struct warden *warden, enum job_kind kind, const char *subject)
+size_t warden_count_jobs(const struct warden *warden, enum job_kind kind, const char *subject)
 {
     size_t count = 0;
 
@@ -169,8 +116,7 @@ static size_t count_jobs(const struct warden *warden, enum job_kind kind, const 
     return count;
 }
 
-/* Returns true in the child. */
-static bool start_job(struct warden *warden, enum job_kind kind, const char *subject)
+bool warden_start_job(struct warden *warden, enum job_kind kind, const char *subject)
 {
     pid_t pid = fork();
 
@@ -216,7 +162,7 @@ static int settle(const struct server *server, const char *id, struct error *err
         /* One that the operator holds is paused once they let it go. */
         if (err->code != 429)
             return err->code == 409 ? 0 : -1;
-        complain("unpausable", id, err);
+        server_log_error("unpausable", "of", id, err);
     }
     TRY(moving_end(server, &lease, err));
     server_count(server, revoked ? COUNTER_KILLED : COUNTER_EXPIRED);
@@ -229,23 +175,24 @@ static void settle_due(struct warden *warden, int64_t now)
     const char *id;
     json_t *line;
 
-    if (now < warden->next_due || count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX)
+    if (now < warden->next_due || warden_count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX)
         return;
     warden->next_due = INT64_MAX;
     json_object_foreach (warden->leases, id, line) {
         int64_t due = json_stored_number(line, "due");
         struct error err;
 
-        if (due > now || count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX) {
+        if (due > now || warden_count_jobs(warden, JOB_SETTLE, NULL) >= ENDERS_MAX) {
             warden->next_due = LESSER(warden->next_due, due);
             continue;
         }
         int64_t period = json_stored_number(line, "period");
         set_due(warden, line, now + GREATER(period, RETRY_DELAY));
-        if (count_jobs(warden, JOB_SETTLE, id) > 0 || !start_job(warden, JOB_SETTLE, id))
+        if (warden_count_jobs(warden, JOB_SETTLE, id) > 0 ||
+            !warden_start_job(warden, JOB_SETTLE, id))
             continue;
         if (settle(warden->server, id, &err) < 0)
-            complain("unsettled", id, &err);
+            server_log_error("unsettled", "of", id, &err);
         _exit(0);
     }
 }
@@ -258,59 +205,13 @@ static void check_keys(struct warden *warden, int64_t now)
     json_t *line;
 
     json_object_foreach (warden->leases, id, line) {
-        const char *key = text_of(line, "key");
+        const char *key = text_at(line, "key");
 
         if (!json_object_get(known, key))
             json_object_set_new(known, key, json_boolean(has_key(warden->server, key)));
         if (json_is_false(json_object_get(known, key)))
             set_due(warden, line, now);
     }
-}
-
-static int fill(const struct server *server, const json_t *pool, struct error *err)
-{
-    AUTO_TERMS terms = {0};
-
-    TRY(terms_read(server, text_of(pool, "key"), &terms, err));
-    return tenancy_warm(&terms, text_of(pool, "template"), text_of(pool, "name"), err);
-}
-
-/* Returns when it is next to be called, at the latest. */
-static int64_t fill_pools(struct warden *warden, int64_t now)
-{
-    const struct server *server = warden->server;
-    const char *id;
-    json_t *pool;
-    void *next;
-    int64_t due = INT64_MAX;
-
-    json_object_foreach_safe(warden->pools, next, id, pool)
-    {
-        struct ledger warm = {server->state, text_of(pool, "key"), text_of(pool, "name")};
-        size_t filling = count_jobs(warden, JOB_FILL, id);
-        struct error err;
-
-        if (now - json_stored_number(pool, "used") > TENANCY_WARM_TIME) {
-            json_object_del(warden->pools, id);
-            continue;
-        }
-        int64_t calm = json_stored_number(pool, "used") + REFILL_DELAY;
-        if (now < calm && ledger_count(warm) > 0) {
-            due = LESSER(due, calm);
-            continue;
-        }
-        for (; filling < FILLERS_MAX && now >= json_stored_number(pool, "paused_until") &&
-               ledger_count(warm) + filling < server->pool;
-             filling++) {
-            if (!start_job(warden, JOB_FILL, id))
-                continue;
-            if (fill(server, pool, &err) == 0)
-                _exit(0);
-            complain("cold", id, &err);
-            _exit(err.code == 401 || err.code == 404 || err.code == ESTALE ? 2 : 1);
-        }
-    }
-    return due;
 }
 
 static void mend_all(const struct server *server)
@@ -333,12 +234,12 @@ static void tidy(struct warden *warden, int64_t now)
 {
     bool thorough = now >= warden->upkeep_due;
 
-    if ((!thorough && now < warden->layers_due) || count_jobs(warden, JOB_TIDY, NULL) > 0)
+    if ((!thorough && now < warden->layers_due) || warden_count_jobs(warden, JOB_TIDY, NULL) > 0)
         return;
     warden->layers_due = INT64_MAX;
     if (thorough)
         warden->upkeep_due = now + UPKEEP_PERIOD;
-    if (!start_job(warden, JOB_TIDY, ""))
+    if (!warden_start_job(warden, JOB_TIDY, ""))
         return;
     process_reset_signals();
     signal(SIGPIPE, SIG_IGN);
@@ -358,30 +259,10 @@ static void reap(struct warden *warden)
 
         if (waitpid(job->pid, &status, WNOHANG) == 0)
             continue;
-        /* A filler ends with 2 if nobody can ask for its pool any more. */
-        if (job->kind == JOB_FILL && process_status(status) == 2)
-            json_object_del(warden->pools, job->subject);
-        else if (job->kind == JOB_FILL && status != 0)
-            json_object_set_new(json_object_get(warden->pools, job->subject), "paused_until",
-                                json_integer(clock_wall() + FAILED_POOL_PAUSE));
+        if (job->kind == JOB_FILL)
+            warden_note_filler(warden, job->subject, process_status(status));
         free(job->subject);
         *job = warden->jobs.items[--warden->jobs.count];
-    }
-}
-
-static void empty_pools(const struct server *server)
-{
-    AUTO_STRV ids = {0};
-    struct error err;
-
-    leases_list_all(server, &ids);
-    STRV_EACH (id, &ids) {
-        AUTO_LEASE_LOCK lock = lease_lock(server, id, false, &err);
-        AUTO_LEASE lease = {0};
-
-        if (lock >= 0 && lease_load(server, id, &lease, &err) == 0 && lease.phase <= LEASE_WARM &&
-            moving_end(server, &lease, &err) < 0)
-            complain("unsettled", id, &err);
     }
 }
 
@@ -401,9 +282,9 @@ static void keep_watch(struct warden *warden)
             tidy(warden, now);
         }
         settle_due(warden, now);
-        int64_t due = fill_pools(warden, now);
+        int64_t due = warden_fill_pools(warden, now);
         due = LESSER(due, warden->round_due);
-        if (count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX)
+        if (warden_count_jobs(warden, JOB_SETTLE, NULL) < ENDERS_MAX)
             due = LESSER(due, warden->next_due);
         poll(watched, COUNT(watched), (int)(GREATER(due - now, 0) / NS_PER_MS + 1));
         if (watched[1].revents)
@@ -435,7 +316,7 @@ static int open_watch(struct warden *warden, struct error *err)
     warden->changes = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     if (inotify_add_watch(warden->changes, path, IN_MOVED_TO | IN_DELETE) < 0) {
         error_set(err, errno, "every lease is read each second, since there is no inotify");
-        complain("slow", "warden", err);
+        server_log_error("slow", "of", "warden", err);
         fd_close(&warden->changes);
     }
     return 0;
@@ -455,9 +336,9 @@ void warden_run(const struct server *server)
                 process_wait(job->pid);
             free(job->subject);
         }
-        empty_pools(server);
+        warden_empty_pools(server);
     } else {
-        complain("crash", "warden", &err);
+        server_log_error("crash", "of", "warden", &err);
     }
     fd_close(&warden.turn);
     fd_close(&warden.signals);
