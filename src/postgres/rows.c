@@ -341,7 +341,7 @@ static int plan_table(struct planner *planner, const struct sides *sides, int ol
 
     if (by_blocks)
         blocks_find_changes(&sides->blocks, PQgetvalue(sides->goal, new, PATH), blocks, &ranges);
-    AUTO_FREE void *owned = ranges.items;
+    AUTO_FREE void *owned __attribute__((unused)) = ranges.items;
     if (blocks == 0 || (by_blocks && ranges.count == 0) ||
         (sql_flag(sides->goal, new, OF_EXTENSION) && !agree(sides, old, new, OID)))
         return 0;
