@@ -4,22 +4,7 @@
 #include <git2/sys/hashsig.h>
 #include <string.h>
 
-/*
- * A libgit2 that is built on Mbed TLS, as Debian's is, parses every CA certificate of the system as
- * it starts, and has no option against that. It takes longer than most reviews, and berm never uses
- * that library's network. The dynamic linker prefers this definition, so it trusts no CA at all.
- */
-int mbedtls_x509_crt_parse_file(void *chain, const char *path);
-
-__attribute__((used, visibility("default"))) int mbedtls_x509_crt_parse_file(void *chain,
-                                                                             const char *path)
-{
-    (void)chain;
-    (void)path;
-    return 0;
-}
-
-/* With another TLS library that cost remains, so starting waits until there is work. */
+/* Starting the library takes longer than most reviews, so it waits until there is work for it. */
 static void start_library(void)
 {
     static bool started;
