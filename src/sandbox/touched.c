@@ -66,17 +66,45 @@ struct side {
     struct stat st;
 };
 
-/* Of a repository's own data, only what could run later is worth telling. */
-static bool is_routine(const char *path, bool is_dir)
+/* What follows ".git/" in `path`, or NULL. */
+static const char *within_repo(const char *path)
 {
     const char *inside = text_starts(path, ".git/") ? path : strstr(path, "/.git/");
-    const char *rest = inside ? strstr(inside, ".git/") + strlen(".git/") : NULL;
 
-    if (!rest)
+    return inside ? strstr(inside, ".git/") + strlen(".git/") : NULL;
+}
+
+/* A submodule's name may have any number of parts, so only its bulk is known not to lead on. */
+static bool may_be_submodules(const char *rest)
+{
+    AUTO_FREE char *whole = text_format("%s/", rest);
+    const char *after_name = text_starts(whole, "modules/") ? whole + strlen("modules/") : NULL;
+
+    return after_name && !strstr(after_name, "/objects/") && !strstr(after_name, "/refs/");
+}
+
+/* Of a repository's own data, only what could run later is worth telling. */
+static bool is_routine_dir(const char *path)
+{
+    const char *rest = within_repo(path);
+
+    return rest && !text_equal(rest, "hooks") && !may_be_submodules(rest);
+}
+
+static bool is_routine_file(const char *path, mode_t mode, bool is_new)
+{
+    const char *rest = within_repo(path);
+
+    if (!rest || protection_is_repo_setting(rest))
         return false;
-    return is_dir ? !text_equal(rest, "hooks")
-                  : !text_equal(rest, "config") &&
-                        (!text_starts(rest, "hooks/") || text_ends(rest, ".sample"));
+    if (text_ends(rest, ".sample"))
+        return true;
+    if (!may_be_submodules(rest))
+        return !text_starts(rest, "hooks/");
+    /* Each clone makes a "config". A submodule that is called "hooks" has nothing executable. */
+    if (protection_is_repo_setting(path_name(rest)))
+        return is_new && text_equal(path_name(rest), "config");
+    return !strstr(rest, "/hooks/") || !(mode & S_IXUSR);
 }
 
 /* Packages come with their authors' settings for editors and CI, which nothing here obeys. */
@@ -216,9 +244,11 @@ static void search_entry(struct search *search, const struct level *level, const
         (!(in_upper || level->opaque) ||
          secrecy_covers(&search->layout->sandbox->secrecy, buf_text(&search->path), was_dir)))
         return;
-    if ((is_dir || was_dir) && !is_routine(buf_text(&search->path), true))
+    if ((is_dir || was_dir) && !is_routine_dir(buf_text(&search->path)))
         enter(search, level, name, !is_dir ? DELETED : was_dir ? MODIFIED : ADDED, when);
-    if ((file->dir >= 0 || old_file->dir >= 0) && !is_routine(buf_text(&search->path), false))
+    if ((file->dir >= 0 || old_file->dir >= 0) &&
+        !is_routine_file(buf_text(&search->path), (file->dir >= 0 ? file : old_file)->st.st_mode,
+                         old_file->dir < 0))
         search_file(search, level, name, file, old_file, when);
 }
 
@@ -274,8 +304,8 @@ static void note_direct(struct search *search, const char *inside, const struct 
     statx(AT_FDCWD, buf_text(&search->path), AT_SYMLINK_NOFOLLOW, STATX_BTIME, &more);
     bool is_new = more.stx_mask & STATX_BTIME &&
                   more.stx_btime.tv_sec * NS_PER_SECOND + more.stx_btime.tv_nsec >= search->since;
-    bool protected = !is_dir && !is_routine(inside, false) && !is_installed(inside) &&
-                     protection_covers(&search->protection, inside);
+    bool protected = !is_dir && !is_routine_file(inside, st->st_mode, is_new) &&
+                     !is_installed(inside) && protection_covers(&search->protection, inside);
     note(search, is_new ? ADDED : MODIFIED, protected ? PROTECTED : 0, when, is_dir);
 }
 

@@ -45,6 +45,32 @@ def test_mass_deletion_is_fifty_files_that_are_not_ignored_or_moved(world, scrip
     assert world.alerts() == alerts and ("50 files were deleted" in said) == bool(alerts)
 
 
+def protected_changes(world):
+    return {event["path"] for event in world.events(kind="file") if event.get("protected")}
+
+
+@pytest.mark.parametrize("name", ["lib", "tools/hooks"])
+def test_a_submodules_hooks_and_settings_are_told_of_and_its_routine_is_not(world, name):
+    world.host(f"""git init -q ~/library; git -C ~/library commit -q --allow-empty -m v1
+                   git submodule -q add ~/library {name}; git commit -qm submodule""")
+    update = "git -c protocol.file.allow=always submodule update --init"
+    inside = f".git/modules/{name}"
+    world.run(f"{update} && cd {name} && git checkout -qb hooks/config && "
+              "git commit -q --allow-empty -m v2 && git gc -q")
+    assert world.alerts() == []
+    world.run(f"install /dev/null {inside}/hooks/pre-commit; git -C {name} config core.pager x")
+    assert protected_changes(world) == {f"{inside}/hooks/pre-commit", f"{inside}/config"}
+    assert set(world.alerts()) == {"protected"}
+    world.host(f"rm -rf .git/modules {name}")
+    world.run(update, "--read", "~/library")
+    assert protected_changes(world) == {f"{name}/.git"}
+
+
+def test_every_setting_that_git_obeys_is_told_of(world):
+    world.run("rm -rf .git/hooks; ln -s ../src .git/hooks; touch .git/config.worktree")
+    assert protected_changes(world) == {".git/hooks", ".git/config.worktree"}
+
+
 def test_sustained_full_cpu(world):
     """Under a limit of a tenth of a CPU, so that a busy machine can give that much."""
     flags = ["--alert", "cpu=notify 2s", "--cpus", "0.1"]
