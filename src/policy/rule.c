@@ -400,6 +400,26 @@ bool rule_has_port(const struct rule *rule, uint16_t port, bool grants)
     return rule->ports.count == 0 && (!grants || port == 80 || port == 443);
 }
 
+char *rule_spell_other_ports(const struct rule *denied, const struct rule *allowed)
+{
+    struct rule rest = *denied;
+
+    rest.ports = (typeof(rest.ports)){0};
+    for (unsigned number = 1; number <= UINT16_MAX; number++) {
+        uint16_t port = (uint16_t)number;
+
+        if (!rule_has_port(denied, port, false) || rule_has_port(allowed, port, true))
+            continue;
+        if (rest.ports.count > 0 && rest.ports.items[rest.ports.count - 1].last == port - 1)
+            rest.ports.items[rest.ports.count - 1].last = port;
+        else
+            *APPEND(&rest.ports) = (struct port_range){port, port};
+    }
+    char *text = rest.ports.count > 0 ? spell(&rest) : NULL;
+    free(rest.ports.items);
+    return text;
+}
+
 bool rule_sees_requests(const struct rule *rule)
 {
     return rule_names_method(rule) || rule->paths.count > 0 || rule->unless_named;

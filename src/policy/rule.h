@@ -86,6 +86,9 @@ bool rule_has_host(const struct rule *rule, const struct host *host);
 /* A rule that names no port has 80 and 443 if it `grants`, and else every port. */
 bool rule_has_port(const struct rule *rule, uint16_t port, bool grants);
 
+/* The text of `denied` without the ports that `allowed` grants, or NULL if it has no others. */
+char *rule_spell_other_ports(const struct rule *denied, const struct rule *allowed);
+
 /* Whether it says anything about what is inside a connection. */
 bool rule_sees_requests(const struct rule *rule);
 bool rule_names_method(const struct rule *rule);

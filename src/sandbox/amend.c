@@ -35,20 +35,32 @@ static bool share_a_port(const struct rule *allowed, const struct rule *other, b
 
 static bool is_in_the_way(const struct rule *denied, const struct rule *allowed)
 {
-    return text_equal(denied->text, allowed->text) ||
-           (!rule_sees_requests(allowed) && denied->target == allowed->target &&
-            host_equal(&denied->host, &allowed->host) && share_a_port(allowed, denied, false));
+    return !rule_sees_requests(allowed) && denied->target == allowed->target &&
+           host_equal(&denied->host, &allowed->host) && allowed->range.bits <= denied->range.bits &&
+           share_a_port(allowed, denied, false);
 }
 
-static void lift_revocations(struct rules *denied, const struct rule *allowed)
+/* A revocation's other ports stay revoked, or a wider rule would open them again. */
+static int lift_revocations(struct rules *denied, const struct rule *allowed, struct error *err)
 {
     AUTO_STRV lifted = {0};
+    AUTO_STRV kept = {0};
 
-    FOR_EACH (rule, denied)
-        if (is_in_the_way(rule, allowed))
-            strv_add(&lifted, rule->text);
+    remove_rules(denied, REVOKED, allowed->text);
+    FOR_EACH (rule, denied) {
+        if (!text_equal(rule->preset, REVOKED) || !is_in_the_way(rule, allowed))
+            continue;
+        char *rest = rule_spell_other_ports(rule, allowed);
+
+        strv_add(&lifted, rule->text);
+        if (rest)
+            strv_add_owned(&kept, rest);
+    }
     STRV_EACH (text, &lifted)
         remove_rules(denied, REVOKED, text);
+    STRV_EACH (text, &kept)
+        TRY(rules_add(denied, text, REVOKED, err));
+    return 0;
 }
 
 int amend_allow(struct egress *egress, struct message *request, struct error *err)
@@ -59,7 +71,7 @@ int amend_allow(struct egress *egress, struct message *request, struct error *er
     for (enum rule_list list = 0; list < LIST_CEILING; list++) {
         FOR_EACH (rule, &added.lists[list]) {
             if (list == LIST_ALLOW)
-                lift_revocations(&egress->lists[LIST_DENY], rule);
+                TRY(lift_revocations(&egress->lists[LIST_DENY], rule, err));
             remove_rules(&egress->lists[list], rule->preset, rule->text);
             if (egress->lists[list].count >= 2 * (size_t)POLICY_LIST_MAX)
                 return FAIL(err, "the sandbox has too many rules");

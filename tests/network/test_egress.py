@@ -356,10 +356,20 @@ def test_revoke_holds_under_a_wider_rule_and_allow_does_not_beat_deny(world, ser
     assert "rule is missing" in world.berm("allow", "a", status=1).stderr
 
 
-def test_allowing_one_port_leaves_another_revoked(world, servers):
+@pytest.mark.parametrize("revocations", [[":7", ":8"], [":7,8"], [""]])
+def test_allowing_one_port_leaves_another_revoked(world, servers, revocations):
     revoked, allowed = servers.tcp(port=7), servers.tcp(port=8)
     live = world.live("--name", "a", "--allow", "*.api.test:7,8")
-    world.host("$BERM revoke a a.api.test:7; $BERM revoke a a.api.test:8; "
-               "$BERM allow a a.api.test:8")
+    for ports in revocations:
+        world.host(f"$BERM revoke a a.api.test{ports}")
+    world.host("$BERM allow a a.api.test:8")
     live.do("for port in 7 8; do echo | socat -t 30 - TCP:a.api.test:$port || true; done")
     assert (revoked.connections, allowed.connections) == (0, 1)
+
+
+def test_allowing_part_of_a_range_leaves_the_rest_revoked(world, servers):
+    server, base = servers.tcp(port=7), SERVER.rpartition(".")[0] + ".0"
+    live = world.live("--name", "a", "--allow", f"{SERVER}:7", "--allow", f"{base}/24:7")
+    world.host(f"$BERM revoke a {base}/25:7; $BERM allow a {base}/31:7")
+    live.do(f"echo | socat -t 30 - TCP:{SERVER}:7 || true")
+    assert server.connections == 0
