@@ -205,16 +205,22 @@ static json_t *install_scripts(const struct buf *text, bool all)
     return found;
 }
 
+/* A quoted key can spell any letter as an escape. */
+static bool may_name_build_system(const char *at)
+{
+    return text_starts(at, "build-system") || (at[0] == '\\' && at[1] && strchr("uUx", at[1]));
+}
+
 /* From each mention to the next table, since TOML has many ways to spell one and to hide one. */
 static char *build_system_table(const struct buf *text)
 {
     struct buf found = {0};
+    bool inside = false;
 
-    for (const char *at = buf_text(text); (at = strstr(at, "build-system"));) {
-        const char *end = strstr(at, "\n[") ?: strchr(at, '\0');
-
-        buf_add(&found, at, (size_t)(end - at));
-        at = end;
+    for (const char *at = buf_text(text); *at; at++) {
+        inside = inside ? !text_starts(at, "\n[") : may_name_build_system(at);
+        if (inside)
+            buf_add_char(&found, *at);
     }
     return buf_take(&found);
 }

@@ -96,12 +96,14 @@ def test_changed_install_scripts_are_flagged(world):
 def test_a_build_backend_is_flagged_however_its_table_is_spelled(world):
     plain = "[project]\n"
     world.write({"a/pyproject.toml": plain, "b/pyproject.toml": plain, "c/pyproject.toml": plain,
-                 "d/pyproject.toml": "# no [build-system] yet\n" + plain})
+                 "d/pyproject.toml": "# no [build-system] yet\n" + plain,
+                 "e/pyproject.toml": plain})
     world.run("""echo 'name = "a"' >> a/pyproject.toml
                  printf '[ build-system ]\\nbackend-path = ["."]\\n' >> b/pyproject.toml
                  sed -i '1i build-system.backend-path = ["."]' c/pyproject.toml
-                 printf '[build-system]\\nbackend-path = ["."]\\n' >> d/pyproject.toml""")
-    assert [f["path"][0] for f in world.json("diff")["files"] if f["install_script"]] == [*"bcd"]
+                 printf '[build-system]\\nbackend-path = ["."]\\n' >> d/pyproject.toml
+                 printf '%s\\n' '["build\\u002dsystem"]' 'requires = ["a"]' >> e/pyproject.toml""")
+    assert [f["path"][0] for f in world.json("diff")["files"] if f["install_script"]] == [*"bcde"]
 
 
 def test_a_nested_repositorys_hooks_directory_is_protected(world):
