@@ -59,6 +59,8 @@ void message_put_fd(struct message *message, int fd)
         message->fds[message->fd_count++] = copy;
     else if (fd >= 0)
         message->malformed = true;
+    if (copy < 0 && fd >= 0 && message->fd_count < MESSAGE_FDS_MAX)
+        message->fd_problem = errno;
     message_put_number(message, copy >= 0 ? message->fd_count : 0);
 }
 
@@ -180,6 +182,10 @@ int message_send(int channel, const struct message *message, struct error *err)
 {
     AUTO_BUF out = {0};
 
+    if (message->fd_problem) {
+        errno = message->fd_problem;
+        return FAIL_ERRNO(err, "cannot pass on a descriptor");
+    }
     if (message->malformed || message->body.len > MESSAGE_MAX)
         return FAIL(err, "a message is too large to send");
     message_frame(message, &out);

@@ -22,6 +22,7 @@ struct message {
     struct buf body;
     size_t read_at;
     bool malformed;
+    int fd_problem;           /* the errno value with which a descriptor could not be put in */
     int fds[MESSAGE_FDS_MAX]; /* owned */
     size_t fd_count;
 };

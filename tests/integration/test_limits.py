@@ -2,6 +2,8 @@
 
 import pytest
 
+from world import BERM
+
 HOG = "import time; data = b'x' * (%d << 20); time.sleep(20)"
 BUSY = """
 import os, time
@@ -115,3 +117,9 @@ def test_strict_profile(world):
               env={"PATH": f"{world.home}/.local/bin:{world.env['PATH']}"})
     world.run("true", "--continue", status=125, env={"BERM_ACCEL": "tcg"})
     world.run("test ! -e ~/kept", "--continue", "--tier", "process", "--enforce", "best-effort")
+
+
+def test_a_launch_that_runs_out_of_descriptors_says_so(world):
+    said = "".join(world.execute(["prlimit", f"--nofile={limit}", BERM, "run", "--rm", "true"],
+                                 status=None).stderr for limit in range(20, 32, 2))
+    assert "Too many open files" in said and "too large" not in said
