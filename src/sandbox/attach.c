@@ -281,10 +281,13 @@ int attach_run(struct session *session, const struct attachment *command, int *s
     TRY(session_end(session, err));
     *status = session->imposed_status ? session->imposed_status : relay.status;
     sigprocmask(SIG_SETMASK, &relay.earlier_mask, NULL);
-    for (int fd = 1; fd <= 2; fd++) {
-        pump_drain(&relay.streams[fd]);
+    for (int fd = 0; fd <= 2; fd++) {
+        if (fd != STDIN_FILENO)
+            pump_drain(&relay.streams[fd]);
         if (relay.streams[fd].failure) {
-            say("cannot write the command's output: %s", strerror(relay.streams[fd].failure));
+            say("cannot %s: %s",
+                fd == STDIN_FILENO ? "read the command's input" : "write the command's output",
+                strerror(relay.streams[fd].failure));
             *status = *status ? *status : 1;
         }
     }

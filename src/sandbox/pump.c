@@ -54,10 +54,19 @@ struct pollfd pump_wants(const struct pump *pump)
     return (struct pollfd){pump->to >= 0 ? pump->from : -1, POLLIN, 0};
 }
 
+/* What could never be read counts as empty, since the command may have no use for it. */
+static void end_input(struct pump *pump, int cause)
+{
+    bool only_ended = cause == EBADF || cause == EISDIR || cause == ECONNRESET || cause == ENOTCONN;
+
+    pump->failure = only_ended ? 0 : cause;
+    fd_close(&pump->to);
+}
+
 static void take_peeked(struct pump *pump, size_t count)
 {
     if (count > 0 && read(pump->from, pump->buffer, LESSER(count, BUFFER_SIZE)) < 0)
-        fd_close(&pump->to);
+        end_input(pump, errno);
     pump->peeked = 0;
 }
 
@@ -74,7 +83,7 @@ static void peek(struct pump *pump)
     if (copied > 0)
         pump->peeked = (size_t)copied;
     else if (copied == 0 || errno != EAGAIN)
-        fd_close(&pump->to);
+        end_input(pump, copied < 0 ? errno : 0);
 }
 
 static size_t without_returns(char *bytes, size_t len)
@@ -93,7 +102,7 @@ static bool fill(struct pump *pump)
     ssize_t got = read(pump->from, pump->buffer, BUFFER_SIZE);
 
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        fd_close(&pump->to);
+        end_input(pump, got < 0 ? errno : 0);
     pump->len = (size_t)GREATER(got, 0);
     pump->done = 0;
     pump->saw_mark |= pump->mark && memchr(pump->buffer, pump->mark, pump->len);

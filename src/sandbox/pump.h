@@ -13,7 +13,7 @@ struct pump {
     int from, to; /* both owned; -1 once it is done */
     char *buffer;
     size_t len, done;
-    int failure; /* the errno of a write that failed */
+    int failure; /* the errno of a read or a write that failed */
     char mark;   /* if not 0, `saw_mark` tells whether this byte has passed */
     bool saw_mark;
     bool strip_returns; /* for a terminal that adds its own */

@@ -44,6 +44,12 @@ def test_output_that_cannot_be_written_is_a_failure(world):
     assert "No space left" in (world.home / "said").read_text()
 
 
+def test_input_that_breaks_off_is_a_failure_and_what_is_no_input_is_empty(world):
+    assert world.host("exec 3< /proc/$$/mem; $BERM run cat <&3 2> ~/said || echo $?") == "1\n"
+    assert "cannot read the command's input: Input/output" in (world.home / "said").read_text()
+    assert world.host("$BERM run cat < docs 2>&1; $BERM run cat 0> ~/said 2>&1") == ""
+
+
 def test_closed_descriptors_are_no_trouble(world):
     assert world.host("$BERM run -- sh -c 'echo x > file' <&- >&- 2>&-; echo $?") == "0\n"
     assert world.changes() == {"file": "added"}
