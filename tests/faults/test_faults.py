@@ -43,7 +43,7 @@ def find_sites(saboteur, scene, kind):
 
 
 def fail_each(saboteur, scene, sites):
-    """A site that hangs on a timer or a race may not be reached a second time."""
+    """Returns how many were not reached a second time, as one that hangs on a race may not be."""
     tally = Counter()
     for site in sites:
         scene.reset()
@@ -59,7 +59,7 @@ def fail_each(saboteur, scene, sites):
             tally["wrong"] += 1
     print(f"\n{type(scene).__name__}: {dict(tally)}")
     assert not tally["wrong"]
-    assert tally["not reached"] <= len(sites) / 2
+    return tally["not reached"]
 
 
 @pytest.mark.parametrize("scene, kind", [
@@ -73,7 +73,7 @@ def test_a_failure_at_a_sample_of_sites_does_no_harm(saboteur, scene, kind):
         matches = [site for site in sites if re.search(pattern, str(site))]
         assert matches, f"no site is {pattern} any more"
         chosen.append(matches[0])
-    fail_each(saboteur, scene, chosen)
+    assert fail_each(saboteur, scene, chosen) <= len(chosen) / 2
 
 
 @pytest.fixture(scope="session")
@@ -87,8 +87,9 @@ def swept():
 def test_a_failure_at_any_site_does_no_harm(saboteur, scene, kind, swept):
     """BERM_SITES is a regular expression that picks some."""
     sites = find_sites(saboteur, scene, kind)
-    fail_each(saboteur, scene, [site for key, site in sites.items() if key not in swept
-                                and re.search(os.environ.get("BERM_SITES", ""), str(site))])
+    chosen = [site for key, site in sites.items()
+              if key not in swept and re.search(os.environ.get("BERM_SITES", ""), str(site))]
+    assert fail_each(saboteur, scene, chosen) <= len(sites) / 10
     swept.update(sites)
 
 
