@@ -150,7 +150,7 @@ static void end_move(struct listener *listener, bool has_moved)
     listener->has_moved = has_moved;
     if (has_moved)
         listener->server->tallies->stage = WORKER_DRAINED;
-    listener->close_due = clock_steady() + (has_moved ? 2 * WORKER_BEAT : 0);
+    listener->close_due = clock_steady() + (has_moved ? 5 * WORKER_BEAT : 0);
 }
 
 /* Once the requests that a worker had begun have ended, and its warden. */
