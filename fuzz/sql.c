@@ -48,7 +48,7 @@ static void check_record(const char *text)
 {
     AUTO_FREE char *name = sql_name(text);
     AUTO_FREE char *row = text_format("(%s,,a)", name);
-    AUTO_RECORD record = {0};
+    AUTO_SQL_RECORD record = {0};
 
     sql_record_parse(text, 3, &record);
     REQUIRE(record.count == 3);

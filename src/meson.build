@@ -150,7 +150,7 @@ sandbox_sources = files(
 )
 database_sources = files(
   'database/engine.c', 'database/jobs.c', 'database/masking.c', 'database/postgres.c',
-  'database/readying.c', 'database/server.c', 'database/sqlite.c', 'database/steward.c',
+  'database/postmaster.c', 'database/readying.c', 'database/sqlite.c', 'database/steward.c',
   'database/taking.c',
 )
 guard_sources = files(

@@ -23,7 +23,7 @@
 #define OUTCOME_SECONDS 60
 
 struct side {
-    struct server server;
+    struct postmaster server;
     int data;
     bool was_cut_off; /* it is a copy of a running server, or of one that crashed */
 };
@@ -35,8 +35,8 @@ struct sides {
 
 static void sides_close(struct sides *sides)
 {
-    server_close(&sides->trial.server);
-    server_close(&sides->goal.server);
+    postmaster_close(&sides->trial.server);
+    postmaster_close(&sides->goal.server);
     fd_close(&sides->trial.data);
     fd_close(&sides->goal.data);
     fd_close(&sides->base);
@@ -80,24 +80,24 @@ static int launch_copy(const struct comparison *comparison, const char *branch, 
     AUTO_FREE char *path = path_join(comparison->scratch, name);
     AUTO_FD from = dir_open(from_path);
 
-    server_close(&side->server);
+    postmaster_close(&side->server);
     fd_close(&side->data);
     dir_remove(scratch, name);
     TRY(offshoot_copy(from, scratch, name, err));
     side->data = dir_open_beneath(scratch, name);
     side->was_cut_off = file_exists(side->data, "postmaster.pid");
-    TRY(server_open(&side->server, comparison->database, path, err));
-    return server_launch(&side->server, WHILE_REVIEWING, NULL, err);
+    TRY(postmaster_open(&side->server, comparison->database, path, err));
+    return postmaster_launch(&side->server, WHILE_REVIEWING, NULL, err);
 }
 
 /* Returns whether the branch has settings of its own. They would bend what berm reads. */
-static int straighten(struct server *server, struct error *err)
+static int straighten(struct postmaster *server, struct error *err)
 {
     AUTO_CONNECTION *connection = NULL;
     AUTO_FREE char *had = NULL;
 
-    TRY(server_await(server, err));
-    TRY(server_connect(server, NULL, SERVER_ADMIN, &connection, err));
+    TRY(postmaster_await(server, err));
+    TRY(postmaster_connect(server, NULL, POSTMASTER_ADMIN, &connection, err));
     TRY(sql_value(connection, &had, err,
                   "UPDATE pg_database SET datacl = NULL, datconnlimit = -1;"
                   "ALTER ROLE " STEWARD_OWNER " BYPASSRLS; GRANT pg_read_all_data TO " STEWARD_OWNER
@@ -112,10 +112,10 @@ static int dump(void *context, bool goal, struct toc *toc, struct error *err)
     const struct sides *sides = context;
     AUTO_BUF bytes = {0};
 
-    TRY(server_run(goal ? &sides->goal.server : &sides->trial.server,
-                   WORDS("pg_dump", "--schema-only", "--format=custom", "--compress=0",
-                         "--encoding=UTF8", "--no-sync"),
-                   (struct errand){.output = &bytes, .seconds = DUMP_SECONDS}, err));
+    TRY(postmaster_run(goal ? &sides->goal.server : &sides->trial.server,
+                       WORDS("pg_dump", "--schema-only", "--format=custom", "--compress=0",
+                             "--encoding=UTF8", "--no-sync"),
+                       (struct errand){.output = &bytes, .seconds = DUMP_SECONDS}, err));
     return toc_parse(&bytes, toc, err);
 }
 
@@ -154,8 +154,8 @@ static int plan(const struct comparison *comparison, struct sides *sides, bool t
                               .thorough = thorough,
                               .proposal = proposal};
 
-    TRY(server_connect(&sides->trial.server, NULL, STEWARD_OWNER, &planner.trial, err));
-    TRY(server_connect(&sides->goal.server, NULL, SERVER_ADMIN, &planner.goal, err));
+    TRY(postmaster_connect(&sides->trial.server, NULL, STEWARD_OWNER, &planner.trial, err));
+    TRY(postmaster_connect(&sides->goal.server, NULL, POSTMASTER_ADMIN, &planner.goal, err));
     TRY(sql_run(planner.trial, err, "SET statement_timeout = '" TRIAL_PATIENCE "'"));
     TRY(check_unlogged(sides, &planner, err));
     TRY(planner_run(&planner, err));
@@ -166,7 +166,8 @@ static int propose(const struct comparison *comparison, struct proposal *proposa
                    struct error *err)
 {
     AUTO_FREE char *base = path_join(comparison->database->path, DATABASE_DATA);
-    AUTO(sides_close) struct sides sides = {{SERVER_INIT, -1}, {SERVER_INIT, -1}, dir_open(base)};
+    AUTO(sides_close)
+    struct sides sides = {{POSTMASTER_INIT, -1}, {POSTMASTER_INIT, -1}, dir_open(base)};
     AUTO_PROPOSAL second = {0};
 
     TRY(launch_copy(comparison, comparison->after, "goal", &sides.goal, err));
@@ -270,20 +271,20 @@ static int rehearse(const struct database *database, const struct proposal *prop
                     const char *branch, struct error *err)
 {
     AUTO_FREE char *data = path_join(branch, DATABASE_DATA);
-    AUTO_SERVER server = SERVER_INIT;
+    AUTO_POSTMASTER server = POSTMASTER_INIT;
     AUTO_CONNECTION *admin = NULL;
     AUTO_CONNECTION *owner = NULL;
 
-    TRY(server_open(&server, database, data, err));
-    TRY(server_launch(&server, WHILE_REVIEWING, NULL, err));
-    TRY(server_await(&server, err));
-    TRY(server_connect(&server, NULL, SERVER_ADMIN, &admin, err));
+    TRY(postmaster_open(&server, database, data, err));
+    TRY(postmaster_launch(&server, WHILE_REVIEWING, NULL, err));
+    TRY(postmaster_await(&server, err));
+    TRY(postmaster_connect(&server, NULL, POSTMASTER_ADMIN, &admin, err));
     TRY(sql_run(admin, err, "ALTER ROLE " STEWARD_OWNER " BYPASSRLS"));
-    TRY(server_connect(&server, NULL, STEWARD_OWNER, &owner, err));
+    TRY(postmaster_connect(&server, NULL, STEWARD_OWNER, &owner, err));
     TRY(run_script(owner, proposal, NULL, NULL, err));
     TRY(sql_run(owner, err, "COMMIT"));
     TRY(sql_run(admin, err, "ALTER ROLE " STEWARD_OWNER " NOBYPASSRLS"));
-    return server_stop(&server, err);
+    return postmaster_stop(&server, err);
 }
 
 const struct engine engine_postgres = {DATABASE_POSTGRES, postgres_take, propose, prepare, commit,

@@ -38,11 +38,11 @@ static const char make_logged[] =
     "  EXCEPTION WHEN invalid_table_definition THEN NULL; END;"
     " END LOOP; END LOOP; END$$";
 
-int postgres_ready(struct server *server, struct database *database, struct error *err)
+int postgres_ready(struct postmaster *server, struct database *database, struct error *err)
 {
     AUTO_CONNECTION *connection = NULL;
 
-    TRY(server_connect(server, NULL, SERVER_ADMIN, &connection, err));
+    TRY(postmaster_connect(server, NULL, POSTMASTER_ADMIN, &connection, err));
     for (size_t i = 0; i < COUNT(changes); i++)
         TRY(sql_run_each(connection, err, "%s", changes[i]));
     TRY(sql_run(connection, err, "%s", make_logged));

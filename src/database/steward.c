@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "database/server.h"
+#include "database/postmaster.h"
 #include "gateway/porter.h"
 #include "sandbox/spares.h"
 #include "sandbox/stewards.h"
@@ -34,7 +34,7 @@ enum {
 struct post {
     struct state state;
     struct database database;
-    struct server server;
+    struct postmaster server;
     char *data;
     int branch; /* locked */
     bool read_only, restarted, owes_spare;
@@ -44,7 +44,7 @@ struct post {
 
 static void post_free(struct post *post)
 {
-    server_close(&post->server);
+    postmaster_close(&post->server);
     database_free(&post->database);
     state_close(&post->state);
     fd_close(&post->branch);
@@ -55,11 +55,11 @@ static int launch(struct post *post, struct error *err)
 {
     AUTO_STRV settings = {0};
 
-    server_close(&post->server);
-    TRY(server_open(&post->server, &post->database, post->data, err));
+    postmaster_close(&post->server);
+    TRY(postmaster_open(&post->server, &post->database, post->data, err));
     json_stored_list(post->database.facts, "settings", &settings);
-    TRY(server_launch(&post->server, strv_words(&settings),
-                      post->read_only ? STEWARD_READER : STEWARD_OWNER, err));
+    TRY(postmaster_launch(&post->server, strv_words(&settings),
+                          post->read_only ? STEWARD_READER : STEWARD_OWNER, err));
     post->watched[INIT].fd = post->server.jail.channel;
     return 0;
 }
@@ -86,7 +86,7 @@ static uint64_t take_transaction(const struct post *post, const char *first)
     AUTO_FREE char *number = NULL;
     struct error ignored;
 
-    if (server_connect(&post->server, NULL, SERVER_ADMIN, &connection, &ignored) < 0 ||
+    if (postmaster_connect(&post->server, NULL, POSTMASTER_ADMIN, &connection, &ignored) < 0 ||
         sql_value(connection, &number, &ignored, "%sSELECT pg_current_xact_id()", first) < 0)
         return 0;
     return strtoull(number, NULL, 10);
@@ -106,7 +106,7 @@ static int get_ready(struct post *post, struct error *err)
 {
     if (post->first_transaction)
         return 0;
-    TRY(server_await(&post->server, err));
+    TRY(postmaster_await(&post->server, err));
     post->first_transaction = take_transaction(post, "");
     return 0;
 }
@@ -134,7 +134,7 @@ static int await_taker(struct post *post, const char *path, int listener)
 
     if (file_exists(AT_FDCWD, path) && poll(&call, 1, SPARE_LIFE_SECONDS * 1000) == 0 &&
         rename(path, aside) == 0) {
-        server_close(&post->server);
+        postmaster_close(&post->server);
         dir_remove(trash, path_name(path));
         return -1;
     }
@@ -219,7 +219,7 @@ static void hold_still(struct post *post)
 
     if (holder < 0)
         return;
-    if (server_connect(&post->server, NULL, SERVER_ADMIN, &connection, &ignored) == 0)
+    if (postmaster_connect(&post->server, NULL, POSTMASTER_ADMIN, &connection, &ignored) == 0)
         sql_run(connection, &ignored, "CHECKPOINT");
     sql_close(&connection);
     if (message_send_number(init, MSG_FREEZE, 0, true, &ignored) < 0 ||
@@ -247,12 +247,12 @@ static int admit(struct post *post, int listener, struct error *err)
 {
     AUTO_FD client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
-    if (client < 0 || server_admit(&post->server, client) == 0 || errno != ECONNREFUSED)
+    if (client < 0 || postmaster_admit(&post->server, client) == 0 || errno != ECONNREFUSED)
         return 0;
     post->restarted = true;
     TRY(launch(post, err));
-    TRY(server_await(&post->server, err));
-    server_admit(&post->server, client);
+    TRY(postmaster_await(&post->server, err));
+    postmaster_admit(&post->server, client);
     return 0;
 }
 
@@ -284,7 +284,7 @@ static int serve(struct post *post, struct error *err)
             return FAIL(err, "its server keeps dying");
         post->restarted = true;
         TRY(launch(post, err));
-        TRY(server_await(&post->server, err));
+        TRY(postmaster_await(&post->server, err));
         started = clock_steady();
     }
 }
@@ -301,7 +301,7 @@ static int run(struct post *post, struct error *err)
         "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename IN ('" STEWARD_OWNER
         "', '" STEWARD_READER "') AND state <> 'idle';");
     bool written = post->restarted || !last || last != post->first_transaction + 1;
-    TRY(server_stop(&post->server, err));
+    TRY(postmaster_stop(&post->server, err));
     fd_close(&post->branch);
     repay_spare(post);
     return message_send_number(post->watched[SUPERVISOR].fd, MSG_DONE, 0, written, err);
@@ -310,7 +310,7 @@ static int run(struct post *post, struct error *err)
 int steward_run(int channel, struct error *err)
 {
     AUTO(post_free)
-    struct post post = {STATE_INIT, .server = SERVER_INIT, .branch = -1,
+    struct post post = {STATE_INIT, .server = POSTMASTER_INIT, .branch = -1,
                         .watched = {{channel}, {-1}, {-1}, {-1}, {-1}}};
 
     if (run(&post, err) == 0)

@@ -67,12 +67,12 @@ struct taker {
     struct buf secrets;             /* its other secrets, as lines of a service file */
     char *programs;
     int layer;
-    struct server server;
+    struct postmaster server;
 };
 
 static void taker_free(struct taker *taker)
 {
-    server_close(&taker->server);
+    postmaster_close(&taker->server);
     sql_clear(&taker->source);
     sql_clear(&taker->roles);
     free(taker->public_source);
@@ -137,9 +137,9 @@ static int look_at_source(struct taker *taker, bool by_backup, struct error *err
     TRY(sql_exec(connection, about_source, &taker->source, err));
     TRY(sql_exec(connection, roles_of_source, &taker->roles, err));
     unsigned major = (unsigned)sql_number(taker->source, 0, MAJOR);
-    if (major < SERVER_OLDEST)
+    if (major < POSTMASTER_OLDEST)
         return FAIL(err, "the source runs PostgreSQL %u, and berm needs %d or later", major,
-                    SERVER_OLDEST);
+                    POSTMASTER_OLDEST);
     if (text_starts(fact(taker, DBNAME), "template") &&
         strlen(fact(taker, DBNAME)) == strlen("template0"))
         return FAIL(err, "%s is one of the server's own templates", fact(taker, DBNAME));
@@ -147,7 +147,7 @@ static int look_at_source(struct taker *taker, bool by_backup, struct error *err
                       sql_number(taker->source, 0, BLOCK) != BLOCK_SIZE))
         return FAIL(err,
                     "the source has tablespaces or an unusual block size, so leave out --backup");
-    TRY(server_find_programs(&major, by_backup, &taker->programs, err));
+    TRY(postmaster_find_programs(&major, by_backup, &taker->programs, err));
     strv_printf(&settings, "search_path=%s", fact(taker, SEARCH_PATH));
     strv_printf(&settings, "TimeZone=%s", fact(taker, TIME_ZONE));
     json_object_update_new(database->facts,
@@ -213,13 +213,13 @@ static int fetch(const struct taker *taker, const char *const *args, struct erro
 static int found_cluster(struct taker *taker, struct error *err)
 {
     for (int plain = 0;; plain++) {
-        int result = server_run(&taker->server,
-                                WORDS("initdb", "--pgdata", SERVER_DATA, "--username", SERVER_ADMIN,
-                                      "--no-sync", "--auth=trust", "--locale=C", "--encoding",
-                                      fact(taker, ENCODING), "--lc-collate",
-                                      plain ? "C" : fact(taker, COLLATE), "--lc-ctype",
-                                      plain ? "C" : fact(taker, CTYPE)),
-                                (struct errand){0}, err);
+        int result = postmaster_run(&taker->server,
+                                    WORDS("initdb", "--pgdata", POSTMASTER_DATA, "--username",
+                                          POSTMASTER_ADMIN, "--no-sync", "--auth=trust",
+                                          "--locale=C", "--encoding", fact(taker, ENCODING),
+                                          "--lc-collate", plain ? "C" : fact(taker, COLLATE),
+                                          "--lc-ctype", plain ? "C" : fact(taker, CTYPE)),
+                                    (struct errand){0}, err);
 
         if (result == 0 && plain)
             say("this machine lacks the locale %s, so branches sort text as C does",
@@ -235,7 +235,7 @@ static int make_database(struct taker *taker, struct error *err)
     AUTO_FREE char *name = sql_name(fact(taker, DBNAME));
     AUTO_FREE char *owner = sql_name(fact(taker, OWNER));
 
-    TRY(server_connect(&taker->server, "template1", SERVER_ADMIN, &connection, err));
+    TRY(postmaster_connect(&taker->server, "template1", POSTMASTER_ADMIN, &connection, err));
     EACH_ROW (row, taker->roles)
         TRY(sql_run(connection, err, "%s", PQgetvalue(taker->roles, row, 0)));
     if (!text_equal(fact(taker, DBNAME), "postgres"))
@@ -247,25 +247,25 @@ static int restore(struct taker *taker, struct error *err)
 {
     AUTO_FREE char *jobs =
         text_format("--jobs=%ld", LESSER(GREATER(sysconf(_SC_NPROCESSORS_ONLN), 1), 8));
-    struct server *server = &taker->server;
+    struct postmaster *server = &taker->server;
 
     TRY(fetch(taker,
               WORDS("pg_dump", "--format=custom", "--compress=0", "--no-sync", "--no-subscriptions",
                     "--no-publications", "--no-security-labels", "--file", DUMP),
               err));
     say("restoring it");
-    TRY(server_open(server, taker->database, NULL, err));
+    TRY(postmaster_open(server, taker->database, NULL, err));
     TRY(found_cluster(taker, err));
     if (renameat(taker->layer, DUMP, taker->layer, DATABASE_DATA "/" DUMP) < 0)
         return FAIL_ERRNO(err, "cannot move the dump");
-    TRY(server_launch(server, WHILE_TAKING, NULL, err));
-    TRY(server_await(server, err));
+    TRY(postmaster_launch(server, WHILE_TAKING, NULL, err));
+    TRY(postmaster_await(server, err));
     TRY(make_database(taker, err));
     /* An empty name makes it connect, to PGDATABASE. */
-    if (server_run(server,
-                   WORDS("pg_restore", "--dbname=", "--exit-on-error", "--no-tablespaces", jobs,
-                         (SERVER_DATA "/" DUMP)),
-                   (struct errand){0}, err) < 0)
+    if (postmaster_run(server,
+                       WORDS("pg_restore", "--dbname=", "--exit-on-error", "--no-tablespaces", jobs,
+                             (POSTMASTER_DATA "/" DUMP)),
+                       (struct errand){0}, err) < 0)
         return HINT(err, "each extension that the source uses must be installed here too");
     return 0;
 }
@@ -288,9 +288,9 @@ static int replace_founder(struct taker *taker, struct error *err)
     AUTO_FREE char *name = sql_name(fact(taker, FOUNDER));
     AUTO_FREE char *literal = sql_literal(name);
 
-    TRY(server_connect(&taker->server, NULL, fact(taker, FOUNDER), &connection, err));
+    TRY(postmaster_connect(&taker->server, NULL, fact(taker, FOUNDER), &connection, err));
     TRY(sql_run(connection, err,
-                "UPDATE pg_authid SET rolname = '" SERVER_ADMIN "' WHERE oid = 10"));
+                "UPDATE pg_authid SET rolname = '" POSTMASTER_ADMIN "' WHERE oid = 10"));
     TRY(sql_run(connection, err, "CREATE ROLE %s SUPERUSER", name));
     return sql_run_each(
         connection, err,
@@ -317,9 +317,9 @@ static int copy_files(struct taker *taker, struct error *err)
               err));
     if (remove_others(data) < 0 || fchmod(data, 0700) < 0)
         return FAIL_ERRNO(err, "cannot clean the backup");
-    TRY(server_open(&taker->server, taker->database, NULL, err));
-    TRY(server_launch(&taker->server, WHILE_TAKING, NULL, err));
-    TRY(server_await(&taker->server, err));
+    TRY(postmaster_open(&taker->server, taker->database, NULL, err));
+    TRY(postmaster_launch(&taker->server, WHILE_TAKING, NULL, err));
+    TRY(postmaster_await(&taker->server, err));
     return replace_founder(taker, err);
 }
 
@@ -341,9 +341,9 @@ static int freeze(struct taker *taker, struct error *err)
 {
     AUTO_FD data = dir_open_beneath(taker->layer, DATABASE_DATA);
 
-    TRY(server_stop(&taker->server, err));
-    TRY(server_run(&taker->server, WORDS("pg_resetwal", "--wal-segsize=1", SERVER_DATA),
-                   (struct errand){0}, err));
+    TRY(postmaster_stop(&taker->server, err));
+    TRY(postmaster_run(&taker->server, WORDS("pg_resetwal", "--wal-segsize=1", POSTMASTER_DATA),
+                       (struct errand){0}, err));
     if (remove_others(data) < 0 || dir_walk(data, slim, NULL) != 0)
         return FAIL_ERRNO(err, "cannot finish the base");
     return blocks_freeze(data, err);
@@ -352,7 +352,7 @@ static int freeze(struct taker *taker, struct error *err)
 int postgres_take(struct database *database, struct error *err)
 {
     AUTO(taker_free)
-    struct taker taker = {database, .layer = dir_open(database->path), .server = SERVER_INIT};
+    struct taker taker = {database, .layer = dir_open(database->path), .server = POSTMASTER_INIT};
     bool by_backup = text_equal(text_at(database->facts, "method"), "backup");
 
     TRY(look_at_source(&taker, by_backup, err));

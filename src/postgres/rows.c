@@ -190,8 +190,8 @@ static void take_row(struct reading *reading, const char *before, const char *af
 {
     struct changed_table *table = reading->table;
     uint64_t *count = !before ? &table->inserted : !after ? &table->deleted : &table->updated;
-    AUTO_RECORD old = {0};
-    AUTO_RECORD new = {0};
+    AUTO_SQL_RECORD old = {0};
+    AUTO_SQL_RECORD new = {0};
 
     if (before)
         sql_record_parse(before, table->columns.count, &old);

@@ -56,7 +56,7 @@ struct sql_record {
     size_t count;
 };
 
-#define AUTO_RECORD AUTO(sql_record_free) struct sql_record
+#define AUTO_SQL_RECORD AUTO(sql_record_free) struct sql_record
 
 /* It gets exactly `count` fields, whatever the text has. */
 void sql_record_parse(const char *text, size_t count, struct sql_record *record);

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "router/router.h"
 
-static void copy_fields(const struct errand *errand, struct fields *fields)
+static void copy_fields(const struct worker_errand *errand, struct fields *fields)
 {
     const struct http *http = errand->call->http;
 
@@ -22,7 +22,7 @@ static void copy_fields(const struct errand *errand, struct fields *fields)
     fields_set(fields, "X-Forwarded-Proto", http->cipher ? "https" : "http");
 }
 
-void errand_compose(const struct errand *errand, const char *method, const char *target,
+void errand_compose(const struct worker_errand *errand, const char *method, const char *target,
                     struct buf *request)
 {
     const struct http *http = errand->call->http;
@@ -39,7 +39,7 @@ void errand_compose(const struct errand *errand, const char *method, const char 
     buf_add(request, buf_text(&errand->body), errand->body.len);
 }
 
-int errand_reply(const struct errand *errand, struct answer *answer)
+int errand_reply(const struct worker_errand *errand, struct answer *answer)
 {
     struct http *http = errand->call->http;
     struct reply *reply = &answer->reply;
@@ -54,7 +54,7 @@ int errand_reply(const struct errand *errand, struct answer *answer)
 }
 
 struct trip {
-    const struct errand *errand;
+    const struct worker_errand *errand;
     const struct worker *worker;
 };
 
@@ -75,7 +75,7 @@ static bool is_lost(const struct relay *relay)
     return worker_is_lost(((const struct trip *)relay->context)->worker);
 }
 
-int errand_relay(const struct errand *errand, struct worker *worker, const char *id,
+int errand_relay(const struct worker_errand *errand, struct worker *worker, const char *id,
                  struct error *err)
 {
     AUTO_LINK link = {0};
@@ -106,7 +106,7 @@ int errand_relay(const struct errand *errand, struct worker *worker, const char 
                : 0;
 }
 
-int errand_put_off(const struct errand *errand, const char *why, struct error *err)
+int errand_put_off(const struct worker_errand *errand, const char *why, struct error *err)
 {
     fields_set(&errand->call->http->reply, "Retry-After", "1");
     return HTTP_FAIL(err, 503, "%s", why);

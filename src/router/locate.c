@@ -21,7 +21,7 @@ enum whereabouts {
 };
 
 struct search {
-    struct errand *errand;
+    struct worker_errand *errand;
     const char *id;
     struct worker *home, *holder;
     bool home_has_answered;
@@ -124,7 +124,7 @@ static int try_home(struct search *search, struct error *err)
     return errand_relay(search->errand, search->home, search->id, err);
 }
 
-int locate_sandbox(struct errand *errand, const char *id, struct error *err)
+int locate_sandbox(struct worker_errand *errand, const char *id, struct error *err)
 {
     struct roster *roster = errand->router->roster;
     int64_t began = clock_steady();
@@ -160,7 +160,7 @@ int locate_sandbox(struct errand *errand, const char *id, struct error *err)
     return done < 0 ? -1 : 0;
 }
 
-int locate_signer(struct errand *errand, struct error *err)
+int locate_signer(struct worker_errand *errand, struct error *err)
 {
     AUTO_ANSWERS answers = {0};
     AUTO_BUF request = {0};

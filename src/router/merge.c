@@ -11,7 +11,7 @@
 #define MISSING "Berm-Missing"
 
 /* Says how many workers are left out that may have something. */
-static int ask_all(struct errand *errand, const char *target, struct answers *answers,
+static int ask_all(struct worker_errand *errand, const char *target, struct answers *answers,
                    struct error *err)
 {
     struct roster *roster = errand->router->roster;
@@ -44,7 +44,7 @@ static int ask_all(struct errand *errand, const char *target, struct answers *an
 typedef int folder(const struct answer *answer, json_t *value, json_t *merged, struct error *err);
 
 /* Returns 1 if it has passed on a worker's error, since a list without that one's would mislead. */
-static int fold_all(struct errand *errand, const char *target, folder *fold, json_t *merged,
+static int fold_all(struct worker_errand *errand, const char *target, folder *fold, json_t *merged,
                     struct error *err)
 {
     AUTO_ANSWERS answers = {0};
@@ -86,7 +86,7 @@ static int fold_list(const struct answer *answer, json_t *list, json_t *merged, 
     return json_is_array(list) ? 0 : FAIL(err, "it is no list");
 }
 
-int merge_lists(struct errand *errand, struct error *err)
+int merge_lists(struct worker_errand *errand, struct error *err)
 {
     AUTO_JSON *merged = json_object();
     int done = fold_all(errand, NULL, fold_list, merged, err);
@@ -103,7 +103,7 @@ int merge_lists(struct errand *errand, struct error *err)
 }
 
 /* A template's time differs between workers, so their pages would not fit together. */
-int merge_template_pages(struct errand *errand, struct error *err)
+int merge_template_pages(struct worker_errand *errand, struct error *err)
 {
     AUTO_JSON *merged = json_object();
     AUTO_JSON *entries = json_array();
@@ -142,7 +142,7 @@ static int fold_page(const struct answer *answer, json_t *page, json_t *merged, 
 }
 
 /* A token is a place in time, so each worker takes the same one, and the page is among theirs. */
-int merge_pages(struct errand *errand, struct error *err)
+int merge_pages(struct worker_errand *errand, struct error *err)
 {
     AUTO_JSON *merged = json_pack("{s{}}", "entries");
     AUTO_JSON *entries = json_array();
@@ -169,7 +169,7 @@ static int fold_samples(const struct answer *answer, json_t *value, json_t *merg
                : FAIL(err, "it has no samples");
 }
 
-int merge_samples(struct errand *errand, struct error *err)
+int merge_samples(struct worker_errand *errand, struct error *err)
 {
     AUTO_JSON *merged = json_object();
     int done = fold_all(errand, NULL, fold_samples, merged, err);
@@ -180,7 +180,7 @@ int merge_samples(struct errand *errand, struct error *err)
 }
 
 /* A success comes before an error, and any error before a 404. */
-int merge_first(struct errand *errand, struct error *err)
+int merge_first(struct worker_errand *errand, struct error *err)
 {
     AUTO_ANSWERS answers = {0};
     struct answer *best = NULL;
@@ -208,7 +208,7 @@ static void print_workers(struct roster *roster, struct buf *out)
 
 /* Its own, or those of the worker that the query names. Without keys, a worker judges the caller.
  */
-int merge_metrics(struct errand *errand, struct error *err)
+int merge_metrics(struct worker_errand *errand, struct error *err)
 {
     struct call *call = errand->call;
     AUTO_FREE char *wanted = http_query(call->http, "worker");

@@ -13,7 +13,7 @@ static int weight_of(int status)
     return status == 429 ? 3 : status == 404 ? 1 : 2;
 }
 
-int place_sandbox(struct errand *errand, struct error *err)
+int place_sandbox(struct worker_errand *errand, struct error *err)
 {
     AUTO_ANSWERS best = {0};
     AUTO_BUF request = {0};
@@ -43,7 +43,7 @@ int place_sandbox(struct errand *errand, struct error *err)
                           : errand_put_off(errand, NO_WORKER, err);
 }
 
-int place_anywhere(struct errand *errand, struct error *err)
+int place_anywhere(struct worker_errand *errand, struct error *err)
 {
     AUTO_CREW crew = {0};
 

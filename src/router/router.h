@@ -86,41 +86,41 @@ json_t *answer_json(const struct answer *answer);
 void answers_free(struct answers *answers);
 
 /* A client's request, on its way. */
-struct errand {
+struct worker_errand {
     struct router *router;
     struct call *call;
     struct buf body;
     bool is_whole; /* `body` is all of it, so it can be sent again */
     bool is_for_port;
     /* What must be done between a relayed response and the client's hearing of it; or NULL. */
-    void (*conclude)(const struct errand *errand, const struct worker *worker, int status);
+    void (*conclude)(const struct worker_errand *errand, const struct worker *worker, int status);
 };
 
 /* In errand.c. */
 
 /* Writes it whole, for links_ask. NULL is its own method, or its own target. */
-void errand_compose(const struct errand *errand, const char *method, const char *target,
+void errand_compose(const struct worker_errand *errand, const char *method, const char *target,
                     struct buf *request);
 
 /* Gives the client that answer. */
-int errand_reply(const struct errand *errand, struct answer *answer);
+int errand_reply(const struct worker_errand *errand, struct answer *answer);
 
 /*
  * Streams it to the worker, and the response back. Returns 1 once that is done, and 0 if the worker
  * has not taken it. With an `id`, a worker takes it only if it has that sandbox.
  */
-int errand_relay(const struct errand *errand, struct worker *worker, const char *id,
+int errand_relay(const struct worker_errand *errand, struct worker *worker, const char *id,
                  struct error *err);
 
 /* Fails with 503, and says when to come back. */
-int errand_put_off(const struct errand *errand, const char *why, struct error *err);
+int errand_put_off(const struct worker_errand *errand, const char *why, struct error *err);
 
 #define NO_WORKER "no worker of this cluster is ready"
 
-typedef int errand_handler(struct errand *errand, struct error *err);
+typedef int errand_handler(struct worker_errand *errand, struct error *err);
 
 /* In locate.c. */
-int locate_sandbox(struct errand *errand, const char *id, struct error *err);
+int locate_sandbox(struct worker_errand *errand, const char *id, struct error *err);
 errand_handler locate_signer;
 
 /* In place.c. */

@@ -9,7 +9,7 @@
 /* A longer body for a sandbox's port is streamed. */
 #define HELD_MAX ((int64_t)(64 * KIB))
 
-static int reach_named(struct errand *errand, struct error *err)
+static int reach_named(struct worker_errand *errand, struct error *err)
 {
     return locate_sandbox(errand, errand->call->words.items[0], err);
 }
@@ -18,7 +18,7 @@ static int reach_named(struct errand *errand, struct error *err)
  * Without a store, nothing else tells a worker that a snapshot's name has gone to another's. Done
  * after the reply, this could delete the client's next snapshot of that name.
  */
-static void free_name(const struct errand *errand, const struct worker *keeper, int status)
+static void free_name(const struct worker_errand *errand, const struct worker *keeper, int status)
 {
     AUTO_JSON *wish = json_loadb(buf_text(&errand->body), errand->body.len, 0, NULL);
     const char *name = text_at(wish, "name");
@@ -36,7 +36,7 @@ static void free_name(const struct errand *errand, const struct worker *keeper, 
     links_ask(errand->router, &others, &request, HTTP_PATIENCE, &answers);
 }
 
-static int take_snapshot(struct errand *errand, struct error *err)
+static int take_snapshot(struct worker_errand *errand, struct error *err)
 {
     errand->conclude = free_name;
     return reach_named(errand, err);
@@ -82,7 +82,7 @@ static const struct way *find_way(struct call *call)
     return NULL;
 }
 
-static int give_health(const struct errand *errand)
+static int give_health(const struct worker_errand *errand)
 {
     AUTO_CREW crew = {0};
 
@@ -94,7 +94,7 @@ static int give_health(const struct errand *errand)
     return 0;
 }
 
-static int reach_port(struct errand *errand, struct error *err)
+static int reach_port(struct worker_errand *errand, struct error *err)
 {
     struct http *http = errand->call->http;
     AUTO_FREE char *id = ports_named_id(errand->call->server, http);
@@ -109,7 +109,7 @@ static int reach_port(struct errand *errand, struct error *err)
                  : locate_signer(errand, err);
 }
 
-static int follow(struct errand *errand, struct error *err)
+static int follow(struct worker_errand *errand, struct error *err)
 {
     struct call *call = errand->call;
 
@@ -129,7 +129,7 @@ static int follow(struct errand *errand, struct error *err)
 
 static int answer(struct call *call, struct error *err)
 {
-    struct errand errand = {call->server->front->context, call};
+    struct worker_errand errand = {call->server->front->context, call};
     int result = follow(&errand, err);
 
     buf_free(&errand.body);

@@ -9,11 +9,11 @@
 #include "sandbox/control.h"
 #include "sandbox/databases.h"
 
-#define SERVER_ADMIN "berm_admin"
-#define SERVER_DATA "/berm/data"
-#define SERVER_OLDEST 15
+#define POSTMASTER_ADMIN "berm_admin"
+#define POSTMASTER_DATA "/berm/data"
+#define POSTMASTER_OLDEST 15
 
-struct server {
+struct postmaster {
     struct jail_plan plan;
     struct jail jail;
     char *programs; /* their directory */
@@ -23,35 +23,35 @@ struct server {
     int sockets, log;
 };
 
-#define SERVER_INIT                                                                                \
+#define POSTMASTER_INIT                                                                            \
     {                                                                                              \
         .jail = JAIL_INIT, .sockets = -1, .log = -1                                                \
     }
-#define AUTO_SERVER AUTO(server_close) struct server
+#define AUTO_POSTMASTER AUTO(postmaster_close) struct postmaster
 
 /* The directory with the programs of that major version, or unless `exact` of the next higher. */
-int server_find_programs(unsigned *major, bool exact, char **programs, struct error *err);
+int postmaster_find_programs(unsigned *major, bool exact, char **programs, struct error *err);
 
 /* Builds the jail around `data`: that of a branch, or with NULL that of the base itself. */
-int server_open(struct server *server, const struct database *database, const char *data,
-                struct error *err);
+int postmaster_open(struct postmaster *server, const struct database *database, const char *data,
+                    struct error *err);
 
 /* `settings` are NAME=VALUE. Only the role `guest`, if not NULL, can come through the door. */
-int server_launch(struct server *server, const char *const *settings, const char *guest,
-                  struct error *err);
-int server_await(struct server *server, struct error *err);
+int postmaster_launch(struct postmaster *server, const char *const *settings, const char *guest,
+                      struct error *err);
+int postmaster_await(struct postmaster *server, struct error *err);
 
 /* Whatever the database's owner has set for it has no effect on this session. */
-int server_connect(const struct server *server, const char *dbname, const char *role,
-                   PGconn **connection, struct error *err);
+int postmaster_connect(const struct postmaster *server, const char *dbname, const char *role,
+                       PGconn **connection, struct error *err);
 
 /* Runs one of PostgreSQL's programs inside, as the administrator. Any status but 0 is a failure. */
-int server_run(const struct server *server, const char *const *argv, struct errand errand,
-               struct error *err);
+int postmaster_run(const struct postmaster *server, const char *const *argv, struct errand errand,
+                   struct error *err);
 
 /* Gives it a client's socket. */
-int server_admit(const struct server *server, int client);
+int postmaster_admit(const struct postmaster *server, int client);
 
 /* Shuts it down in good order. Closing kills it. */
-int server_stop(struct server *server, struct error *err);
-void server_close(struct server *server);
+int postmaster_stop(struct postmaster *server, struct error *err);
+void postmaster_close(struct postmaster *server);

@@ -1,4 +1,4 @@
-#include "database/server.h"
+#include "database/postmaster.h"
 
 #include <glob.h>
 #include <poll.h>
@@ -72,7 +72,7 @@ static unsigned major_of(const char *programs)
                              10);
 }
 
-int server_find_programs(unsigned *major, bool exact, char **programs, struct error *err)
+int postmaster_find_programs(unsigned *major, bool exact, char **programs, struct error *err)
 {
     const char *chosen = getenv("BERM_POSTGRES_BIN");
     AUTO_STRV dirs = {0};
@@ -104,7 +104,8 @@ int server_find_programs(unsigned *major, bool exact, char **programs, struct er
     return HINT(err, "BERM_POSTGRES_BIN names another directory with its programs");
 }
 
-static int plan_jail(struct server *server, const char *base, const char *data, struct error *err)
+static int plan_jail(struct postmaster *server, const char *base, const char *data,
+                     struct error *err)
 {
     struct jail_plan *plan = &server->plan;
     AUTO_FREE char *prefix = path_parent(server->programs);
@@ -122,7 +123,7 @@ static int plan_jail(struct server *server, const char *base, const char *data, 
         jail_plan_mount(plan, MOUNT_READ, prefix, NULL);
     AUTO_FREE char *real_shim = path_resolve(shim);
     jail_plan_mount(plan, MOUNT_READ, SHIM_INSIDE, real_shim);
-    jail_plan_mount(plan, MOUNT_OWN, SERVER_DATA, data ? data : base);
+    jail_plan_mount(plan, MOUNT_OWN, POSTMASTER_DATA, data ? data : base);
     if (data)
         jail_plan_mount(plan, MOUNT_READ, BLOCKS_BASE_INSIDE, base);
     buf_printf(&jail_plan_mask(plan, MASK_REPLACE, "/etc/passwd")->content,
@@ -131,8 +132,8 @@ static int plan_jail(struct server *server, const char *base, const char *data, 
     return 0;
 }
 
-int server_open(struct server *server, const struct database *database, const char *data,
-                struct error *err)
+int postmaster_open(struct postmaster *server, const struct database *database, const char *data,
+                    struct error *err)
 {
     AUTO_FREE char *base = path_join(database->path, DATABASE_DATA);
     unsigned major = (unsigned)json_stored_number(database->facts, "major");
@@ -143,7 +144,7 @@ int server_open(struct server *server, const struct database *database, const ch
     server->programs = json_stored_text(database->facts, "programs");
     AUTO_FREE char *postgres = path_join(server->programs ? server->programs : "", "postgres");
     if (!server->programs || access(postgres, X_OK) < 0)
-        TRY(server_find_programs(&major, true, &server->programs, err));
+        TRY(postmaster_find_programs(&major, true, &server->programs, err));
     TRY(plan_jail(server, base, data, err));
     TRY(jail_start(&server->plan, NULL, &server->jail, err));
     server->sockets = dir_open_beneath(server->jail.root, "." SOCKETS_INSIDE);
@@ -151,10 +152,10 @@ int server_open(struct server *server, const struct database *database, const ch
     return server->log < 0 ? FAIL_ERRNO(err, "cannot set up the server's jail") : 0;
 }
 
-static int write_settings(const struct server *server, const char *guest, struct error *err)
+static int write_settings(const struct postmaster *server, const char *guest, struct error *err)
 {
     AUTO_BUF access = {0};
-    AUTO_FD data = dir_open_beneath(server->jail.root, "." SERVER_DATA);
+    AUTO_FD data = dir_open_beneath(server->jail.root, "." POSTMASTER_DATA);
 
     buf_add_text(&access, "local all all trust\n");
     if (guest)
@@ -167,15 +168,15 @@ static int write_settings(const struct server *server, const char *guest, struct
     return 0;
 }
 
-int server_launch(struct server *server, const char *const *settings, const char *guest,
-                  struct error *err)
+int postmaster_launch(struct postmaster *server, const char *const *settings, const char *guest,
+                      struct error *err)
 {
     AUTO_SPAWN_REQUEST request = SPAWN_REQUEST_INIT;
     AUTO_MESSAGE message = {0};
 
     TRY(write_settings(server, guest, err));
     strv_add_owned(&request.argv, path_join(server->programs, "postgres"));
-    strv_add_words(&request.argv, WORDS("-D", SERVER_DATA));
+    strv_add_words(&request.argv, WORDS("-D", POSTMASTER_DATA));
     for (const char *const *setting = always; *setting; setting++)
         strv_add_words(&request.argv, WORDS("-c", *setting));
     if (server->major >= FIRST_WITH_IO_METHOD)
@@ -184,7 +185,7 @@ int server_launch(struct server *server, const char *const *settings, const char
         strv_add_words(&request.argv, WORDS("-c", *settings));
     strv_add_words(&request.env, WORDS(SYSTEM_PATH_VARIABLE, "LC_ALL=C",
                                        server->is_branch ? "LD_PRELOAD=" SHIM_INSIDE : NULL));
-    request.dir = text_copy(SERVER_DATA);
+    request.dir = text_copy(POSTMASTER_DATA);
     request.stdio[2] = fd_copy(server->log);
     spawn_request_encode(&request, &message);
     message.id = POSTMASTER_ID;
@@ -195,16 +196,16 @@ int server_launch(struct server *server, const char *const *settings, const char
 }
 
 /* This is what pg_ctl looks at. A connection that came too soon would cost a process. */
-static bool is_ready(const struct server *server)
+static bool is_ready(const struct postmaster *server)
 {
     AUTO_BUF status = {0};
 
-    return file_read_beneath(server->jail.root, "." SERVER_DATA "/postmaster.pid", 4 * KIB,
+    return file_read_beneath(server->jail.root, "." POSTMASTER_DATA "/postmaster.pid", 4 * KIB,
                              &status) == 0 &&
            strstr(buf_text(&status), "\nready");
 }
 
-int server_await(struct server *server, struct error *err)
+int postmaster_await(struct postmaster *server, struct error *err)
 {
     int64_t deadline = clock_steady() + PATIENCE_SECONDS * NS_PER_SECOND;
 
@@ -220,8 +221,8 @@ int server_await(struct server *server, struct error *err)
     return 0;
 }
 
-int server_connect(const struct server *server, const char *dbname, const char *role,
-                   PGconn **connection, struct error *err)
+int postmaster_connect(const struct postmaster *server, const char *dbname, const char *role,
+                       PGconn **connection, struct error *err)
 {
     return sql_connect(WORDS("host", fd_name(server->sockets).text, "port", "5432", "user", role,
                              "dbname", dbname ? dbname : server->dbname, "options", session_options,
@@ -229,8 +230,8 @@ int server_connect(const struct server *server, const char *dbname, const char *
                        connection, err);
 }
 
-int server_run(const struct server *server, const char *const *argv, struct errand errand,
-               struct error *err)
+int postmaster_run(const struct postmaster *server, const char *const *argv, struct errand errand,
+                   struct error *err)
 {
     AUTO_STRV words = {0};
     AUTO_STRV env = {0};
@@ -238,7 +239,7 @@ int server_run(const struct server *server, const char *const *argv, struct erra
     strv_add_owned(&words, path_join(server->programs, argv[0]));
     strv_add_words(&words, argv + 1);
     strv_add_words(&env, WORDS(SYSTEM_PATH_VARIABLE, "LC_ALL=C", "PGHOST=" SOCKETS_INSIDE,
-                               "PGUSER=" SERVER_ADMIN));
+                               "PGUSER=" POSTMASTER_ADMIN));
     strv_printf(&env, "PGDATABASE=%s", server->dbname);
     errand.argv = strv_words(&words);
     errand.env = strv_words(&env);
@@ -246,7 +247,7 @@ int server_run(const struct server *server, const char *const *argv, struct erra
     return control_run(server->jail.channel, &errand, err) == 0 ? 0 : -1;
 }
 
-int server_admit(const struct server *server, int client)
+int postmaster_admit(const struct postmaster *server, int client)
 {
     AUTO_FD socket_file =
         file_open_beneath(server->jail.root, "." BLOCKS_DOOR_INSIDE "/" SOCKET_NAME, O_PATH, 0);
@@ -265,7 +266,7 @@ int server_admit(const struct server *server, int client)
     return sendmsg(door, &message, MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-int server_stop(struct server *server, struct error *err)
+int postmaster_stop(struct postmaster *server, struct error *err)
 {
     AUTO_MESSAGE message = {.type = MSG_SIGNAL, .id = POSTMASTER_ID};
 
@@ -282,7 +283,7 @@ int server_stop(struct server *server, struct error *err)
     return -1;
 }
 
-void server_close(struct server *server)
+void postmaster_close(struct postmaster *server)
 {
     fd_close(&server->sockets);
     fd_close(&server->log);
@@ -290,5 +291,5 @@ void server_close(struct server *server)
     jail_plan_free(&server->plan);
     free(server->programs);
     free(server->dbname);
-    *server = (struct server)SERVER_INIT;
+    *server = (struct postmaster)POSTMASTER_INIT;
 }
