@@ -108,6 +108,17 @@ static enum walk_step walk_dir(struct walk *walk, int dir, unsigned depth)
     return WALK_ON;
 }
 
+bool dir_is_blind_spot(int dir, const char *name, unsigned depth)
+{
+    struct stat st;
+
+    if (depth + 1 < DIR_DEPTH_MAX && faccessat(dir, name, R_OK | X_OK, 0) == 0)
+        return false;
+    /* Its owner can change its mode, and others can reach what they know the name of. */
+    return file_stat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode) &&
+           (st.st_uid == geteuid() || faccessat(dir, name, X_OK, 0) == 0 || errno != EACCES);
+}
+
 int dir_walk(int top, walk_visitor *visit, void *context)
 {
     struct walk walk = {.visit = visit, .context = context};

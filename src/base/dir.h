@@ -44,6 +44,10 @@ typedef enum walk_step walk_visitor(const struct walk_entry *entry, void *contex
  */
 int dir_walk(int top, walk_visitor *visit, void *context);
 
+/* Whether a walk would not see into this directory, although the user could get at what it holds.
+ */
+bool dir_is_blind_spot(int dir, const char *name, unsigned depth);
+
 /* Removes `name` and all below it, whatever its depth and modes. A missing one is no error. */
 int dir_remove(int dir, const char *name);
 

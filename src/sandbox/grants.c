@@ -47,6 +47,11 @@ static int check_place(const struct layout *layout, enum key_id id, const char *
         error_set(err, 0, "it is the workspace");
         return HINT(err, "to take its changes without a review, use --apply");
     }
+    /* layout_guard_berm would refuse this too, but only after a search of the whole system. */
+    if (id == KEY_WRITE && path_below("/usr/bin", real)) {
+        error_set(err, 0, "it holds the system's programs, which berm runs");
+        return HINT(err, "grant a narrower path");
+    }
     if (id == KEY_WRITE && layout->repo->common_dir && path_below(real, layout->repo->common_dir))
         return FAIL(err, "it is the repository's own data, and git on the host obeys that");
     return 0;
@@ -90,28 +95,34 @@ static enum walk_step hide_socket(const struct walk_entry *entry, void *context)
 {
     struct layout *layout = context;
 
-    if (S_ISSOCK(entry->st.st_mode)) {
+    if (S_ISSOCK(entry->st.st_mode) ||
+        (S_ISDIR(entry->st.st_mode) && dir_is_blind_spot(entry->dir, entry->name, entry->depth))) {
         AUTO_FREE char *path =
             path_join(layout->granted.items[layout->granted.count - 1], entry->path);
 
         if (!strv_has(policy_list(&layout->project->policy, KEY_SOCKETS), path))
             jail_plan_mask(&layout->plan, MASK_HIDE, path);
+        return WALK_SKIP;
     }
     return WALK_ON;
 }
 
 /* A tree that is written straight through cannot be an overlay, which would keep sockets out. */
-static void cover_sockets(struct layout *layout, const char *real)
+static int cover_sockets(struct layout *layout, const char *real, struct error *err)
 {
-    AUTO_FD dir = landlock_guards_sockets(&layout->plan) ? -1 : dir_open(real);
-
+    if (landlock_guards_sockets(&layout->plan))
+        return 0;
+    if (dir_is_blind_spot(AT_FDCWD, real, 0))
+        return FAIL(err, "its mode keeps berm from looking for the host's sockets in it");
+    AUTO_FD dir = dir_open(real);
     if (dir < 0)
-        return;
+        return 0;
     dir_walk(dir, hide_socket, layout);
     strv_printf(&layout->warnings,
                 "a socket that the host makes under %s from now on can be reached "
                 "from inside; preventing that takes Landlock 9, without nesting",
                 real);
+    return 0;
 }
 
 static int add_grant(struct layout *layout, enum key_id id, const char *path, struct error *err)
@@ -146,9 +157,7 @@ static int add_grant(struct layout *layout, enum key_id id, const char *path, st
         add_whole_host(layout);
     else if (id != KEY_READ || !path_below_any(real, &layout->writable))
         jail_plan_mount(&layout->plan, kinds[id], real, NULL)->isolate = true;
-    if (id == KEY_WRITE)
-        cover_sockets(layout, real);
-    return 0;
+    return id == KEY_WRITE ? cover_sockets(layout, real, err) : 0;
 }
 
 int layout_add_grants(struct layout *layout, struct error *err)

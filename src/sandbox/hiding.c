@@ -123,6 +123,11 @@ static enum walk_step hide_match(const struct walk_entry *entry, void *context)
         worth_entering |= S_ISDIR(entry->st.st_mode) &&
                           glob_match(pattern, entry->path, GLOB_LEADS_TO) &&
                           !(text_starts(pattern, "**") && text_equal(entry->name, ".git"));
+    if (worth_entering && dir_is_blind_spot(entry->dir, entry->name, entry->depth)) {
+        AUTO_FREE char *path = path_join(search->top, entry->path);
+
+        layout_hide_all_but_granted(search->layout, path);
+    }
     return worth_entering ? WALK_ON : WALK_SKIP;
 }
 
@@ -130,6 +135,8 @@ static void hide_matches(struct layout *layout, const char *top, const struct st
 {
     AUTO_FD dir = patterns->count > 0 ? dir_open(top) : -1;
 
+    if (patterns->count > 0 && dir_is_blind_spot(AT_FDCWD, top, 0))
+        layout_hide_all_but_granted(layout, top);
     if (dir >= 0)
         dir_walk(dir, hide_match, &(struct search){layout, top, patterns});
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from world import BERM, snapshot
+from world import BERM, BUILD, snapshot
 
 TOOL = "#!/bin/sh\necho %s\n"
 
@@ -62,7 +62,7 @@ def test_read_and_write_grants(world):
 
 def test_reading_the_whole_host_still_keeps_credentials_and_state_out(world):
     world.write({".aws/credentials": "key", "notes": "notes\n"}, world.home)
-    result = world.run(f"test -d /var/log; cat ~/notes; test ! -e ~/.aws; test ! -e {world.state}",
+    result = world.run(f"test -d /home; cat ~/notes; test ! -e ~/.aws; test ! -e {world.state}",
                        "--read", "/", "--read", "~")
     assert result.stdout == "notes\n"
 
@@ -317,8 +317,20 @@ def test_a_script_brings_its_interpreter_and_not_its_project(world):
     assert result.stdout.split() == [f"{world.home}/.local/bin/tool", "linked"]
 
 
+@pytest.mark.parametrize("mode", ["0", "300", "600"])
+@pytest.mark.parametrize("pattern", ["~/out/**/*.key", "~/out/sub/*.key"])
+def test_a_directory_that_cannot_be_searched_for_a_pattern_is_hidden(world, mode, pattern):
+    world.write({"out/sub/a.key": "SECRET"}, world.home)
+    flags = ["--write", "~/out", "--hide", pattern]
+    world.host(f"chmod {mode} ~/out/sub")
+    result = world.run("chmod 700 ~/out/sub || true; cat ~/out/sub/a.key || echo hidden", *flags)
+    world.host("chmod 700 ~/out/sub")
+    assert result.stdout == "hidden\n"
+
+
 def test_a_refused_write_grant_leaves_no_mark(world):
     world.run("true", "--write", "/", status=125)
+    world.run("true", "--write", "~", "--write", BUILD, status=125)
     (world.home / "link").symlink_to(world.project / "docs")
     world.run("true", "--read", "~/link")
 

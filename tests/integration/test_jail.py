@@ -231,6 +231,16 @@ def test_host_sockets_are_out_of_reach(world, listen, flags):
     assert not reaches(world, listen(world.home / "out/a.sock"), "--write", "~/out", *flags)
 
 
+def test_a_socket_cannot_be_put_out_of_the_search_for_the_next_run(world, listen):
+    listen(world.home / "out/sub/a.sock")
+    flags = ["--write", "~/out", "--nesting"]
+    world.run("chmod 300 ~/out/sub", *flags)
+    world.run("test ! -S ~/out/sub/a.sock", *flags)
+    world.run("chmod 300 ~/out", *flags)
+    assert "sockets" in world.run("true", *flags, status=125).stderr
+    world.host("chmod 700 ~/out ~/out/sub")
+
+
 @both_layers
 def test_a_socket_can_be_granted_singly(world, listen, flags):
     granted, other = listen(world.home / "run/a.sock"), listen(world.home / "run/b.sock")
