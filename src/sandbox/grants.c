@@ -91,37 +91,60 @@ static void add_whole_host(struct layout *layout)
     }
 }
 
+struct search {
+    struct layout *layout;
+    const char *top;
+};
+
 static enum walk_step hide_socket(const struct walk_entry *entry, void *context)
 {
-    struct layout *layout = context;
+    const struct search *search = context;
 
-    if (S_ISSOCK(entry->st.st_mode) ||
-        (S_ISDIR(entry->st.st_mode) && dir_is_blind_spot(entry->dir, entry->name, entry->depth))) {
-        AUTO_FREE char *path =
-            path_join(layout->granted.items[layout->granted.count - 1], entry->path);
+    if (!S_ISSOCK(entry->st.st_mode) &&
+        !(S_ISDIR(entry->st.st_mode) && dir_is_blind_spot(entry->dir, entry->name, entry->depth)))
+        return WALK_ON;
+    AUTO_FREE char *path = path_join(search->top, entry->path);
+    if (!strv_has(policy_list(&search->layout->project->policy, KEY_SOCKETS), path))
+        jail_plan_mask(&search->layout->plan, MASK_HIDE, path);
+    return WALK_SKIP;
+}
 
-        if (!strv_has(policy_list(&layout->project->policy, KEY_SOCKETS), path))
-            jail_plan_mask(&layout->plan, MASK_HIDE, path);
-        return WALK_SKIP;
-    }
-    return WALK_ON;
+/*
+ * Hides the host's sockets, and each directory in which one or a secret could have been missed:
+ * one run can take its permissions away, and the next give them back.
+ */
+static void search_grant(struct layout *layout, const char *real)
+{
+    AUTO_FD dir = strv_has(&layout->searched, real) ? -1 : dir_open(real);
+
+    if (dir < 0)
+        return;
+    strv_add(&layout->searched, real);
+    dir_walk(dir, hide_socket, &(struct search){layout, real});
+}
+
+void layout_hide_if_barred(struct layout *layout, const char *path)
+{
+    if (layout->direct.count > 0 && access(path, F_OK) < 0 && errno == EACCES)
+        STRV_EACH (real, &layout->direct)
+            search_grant(layout, real);
 }
 
 /* A tree that is written straight through cannot be an overlay, which would keep sockets out. */
-static int cover_sockets(struct layout *layout, const char *real, struct error *err)
+static int guard_write_grant(struct layout *layout, const char *real, struct error *err)
 {
-    if (landlock_guards_sockets(&layout->plan))
-        return 0;
+    bool sockets_guarded = landlock_guards_sockets(&layout->plan);
+
     if (dir_is_blind_spot(AT_FDCWD, real, 0))
-        return FAIL(err, "its mode keeps berm from looking for the host's sockets in it");
-    AUTO_FD dir = dir_open(real);
-    if (dir < 0)
-        return 0;
-    dir_walk(dir, hide_socket, layout);
-    strv_printf(&layout->warnings,
-                "a socket that the host makes under %s from now on can be reached "
-                "from inside; preventing that takes Landlock 9, without nesting",
-                real);
+        return FAIL(err, "its mode keeps berm from looking for secrets and sockets in it");
+    /* The workspace's secrets can be at any depth. */
+    if (!sockets_guarded || path_below(real, layout->sandbox->workspace))
+        search_grant(layout, real);
+    if (!sockets_guarded && strv_has(&layout->searched, real))
+        strv_printf(&layout->warnings,
+                    "a socket that the host makes under %s from now on can be reached "
+                    "from inside; preventing that takes Landlock 9, without nesting",
+                    real);
     return 0;
 }
 
@@ -157,7 +180,7 @@ static int add_grant(struct layout *layout, enum key_id id, const char *path, st
         add_whole_host(layout);
     else if (id != KEY_READ || !path_below_any(real, &layout->writable))
         jail_plan_mount(&layout->plan, kinds[id], real, NULL)->isolate = true;
-    return id == KEY_WRITE ? cover_sockets(layout, real, err) : 0;
+    return id == KEY_WRITE ? guard_write_grant(layout, real, err) : 0;
 }
 
 int layout_add_grants(struct layout *layout, struct error *err)

@@ -36,6 +36,7 @@ static int make_if_writable(const struct layout *layout, const char *path, struc
 
 static int guard(struct layout *layout, const char *path, struct strv *hidden, struct error *err)
 {
+    layout_hide_if_barred(layout, path);
     if (layout->direct.count > 0)
         TRY(make_if_writable(layout, path, err));
     AUTO_FREE char *real = layout_resolve(layout, path, &layout->direct, false);

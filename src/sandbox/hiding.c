@@ -94,6 +94,7 @@ static void hide_home_credentials(struct layout *layout)
         /* A dotfile manager makes these links, to files that may be in the workspace. */
         AUTO_FREE char *real = file_exists(AT_FDCWD, path) ? path_real(path) : NULL;
 
+        layout_hide_if_barred(layout, path);
         if (real && is_users(layout, real))
             layout_hide_all_but_granted(layout, real);
     }
@@ -155,6 +156,7 @@ static int hide_as_path(struct layout *layout, const char *pattern, struct error
         return FAIL(err, "cannot hide %s: the workspace is in it", pattern);
     if (layout_is_own_place(path))
         return FAIL(err, "cannot hide %s: the sandbox has its own", pattern);
+    layout_hide_if_barred(layout, path);
     if (file_exists(AT_FDCWD, path)) {
         layout_hide(layout, path);
         layout_hide_target(layout, path);

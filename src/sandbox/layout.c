@@ -207,6 +207,7 @@ void layout_free(struct layout *layout)
     free(TAKE(layout->inner_home));
     strv_free(&layout->writable);
     strv_free(&layout->direct);
+    strv_free(&layout->searched);
     strv_free(&layout->granted);
     strv_free(&layout->obeyed);
     strv_free(&layout->warnings);

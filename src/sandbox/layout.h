@@ -24,6 +24,7 @@ struct layout {
     char *inner_home;     /* the same, unless an image has its own */
     struct strv writable; /* every host tree in which this sandbox could make a link */
     struct strv direct;   /* the write grants, free of links */
+    struct strv searched; /* those of them that have been searched for what to hide */
     struct strv granted;  /* what `read` and `write` name, free of links */
     struct strv obeyed;   /* more files that the host runs or trusts for this sandbox */
     struct strv warnings;
@@ -64,6 +65,9 @@ void layout_hide(struct layout *layout, const char *path);
 
 /* The same for what is at or below `path`, apart from the workspace and what a grant names. */
 void layout_hide_all_but_granted(struct layout *layout, const char *path);
+/* If a mode keeps berm from a secret at `path`, hides each directory in a write grant that could.
+ */
+void layout_hide_if_barred(struct layout *layout, const char *path);
 /* Whether `path`, or a directory that it lies in, has been made absent. */
 bool layout_hides(const struct layout *layout, const char *path);
 /* Hiding a link alone would leave the secret in sight under its other name. */

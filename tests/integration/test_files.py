@@ -278,6 +278,21 @@ def test_credentials_stay_out_when_linked_or_beside_a_granted_file(world, grant)
     assert world.run("grep -Rs SECRET ~ || cat ~/.ssh/known_hosts", *flags).stdout == "hosts"
 
 
+@pytest.mark.parametrize("secret, barred, grant", [
+    (".local/share/keyrings/key", ".local/share", "~"), ("dot/aws/key", "dot", "~"),
+    ("project/sub/deep/.env", "project/sub/deep", "sub"), (".config/berm/key", ".config", "~"),
+    (".cargo/credentials", ".cargo", "~/.cargo")])
+def test_one_run_cannot_put_a_secret_out_of_berms_sight_for_the_next(world, secret, barred, grant):
+    world.write({secret: "SECRET"}, world.home)
+    (world.home / ".aws").symlink_to("dot/aws")
+    world.env["XDG_CONFIG_HOME"] = str(world.home / "elsewhere")
+    world.run(f"chmod 0 ~/{barred}", "--write", grant)
+    result = world.run(f"chmod 700 ~/{barred} || true; cat ~/{secret}", "--write", grant,
+                       status=125 if grant == f"~/{barred}" else 1)
+    world.host(f"chmod 700 ~/{barred}")
+    assert result.stdout == ""
+
+
 def test_the_usual_state_directory_is_masked_while_another_is_in_use(world):
     world.run("true")
     world.run(f"test ! -e {world.state}/version", "--read", "~",
