@@ -101,7 +101,16 @@ static bool load(int cache, const char *key, struct survey *survey)
     return true;
 }
 
-static int take(int workspace, int cache, const char *key, struct survey *survey)
+/* Under a write grant, a sandbox can bar a directory just while it is walked. */
+static void keep_configs(int workspace, const struct strv *known, struct survey *survey)
+{
+    STRV_EACH (path, known)
+        if (faccessat(workspace, path, F_OK, 0) == 0 || errno == EACCES)
+            strv_add_once(&survey->configs, path);
+}
+
+static int take(int workspace, int cache, const char *key, const struct strv *known_configs,
+                struct survey *survey)
 {
     struct tally tally = {.survey = survey, .uid = geteuid(), .gid = getegid()};
     struct error ignored;
@@ -111,6 +120,7 @@ static int take(int workspace, int cache, const char *key, struct survey *survey
     TRY(list_env_files(workspace, survey));
     tally.device = st.st_dev;
     dir_walk(workspace, note_entry, &tally);
+    keep_configs(workspace, known_configs, survey);
     if (!survey->large || survey->mostly_foreign || doubt_exists()) {
         unlinkat(cache, key, 0);
         return 0;
@@ -133,8 +143,9 @@ int survey_get(int workspace, int cache, const char *key, struct survey *survey,
      */
     bool own = fstat(workspace, &st) == 0 && st.st_uid == geteuid() && st.st_gid == getegid();
 
-    if ((own && load(cache, key, survey) ? list_env_files(workspace, survey)
-                                         : take(workspace, cache, key, survey)) < 0)
+    if ((own && load(cache, key, survey)
+             ? list_env_files(workspace, survey)
+             : take(workspace, cache, key, &(struct strv){0}, survey)) < 0)
         return FAIL_ERRNO(err, "cannot list the workspace");
     return 0;
 }
@@ -144,7 +155,7 @@ size_t survey_renew(int workspace, int cache, const char *key)
     AUTO_SURVEY before = {0};
     AUTO_SURVEY now = {0};
 
-    if (!load(cache, key, &before) || take(workspace, cache, key, &now) < 0)
+    if (!load(cache, key, &before) || take(workspace, cache, key, &before.configs, &now) < 0)
         return 0;
     size_t added = now.mostly_foreign ? FOREIGN_MAX : 0;
     strv_sort(&before.foreign);

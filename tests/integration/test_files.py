@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from world import BERM, BUILD, snapshot
+from world import BERM, BUILD, snapshot, wait_until
 
 TOOL = "#!/bin/sh\necho %s\n"
 
@@ -280,10 +280,10 @@ def test_credentials_stay_out_when_linked_or_beside_a_granted_file(world, grant)
 
 @pytest.mark.parametrize("secret, barred, grant", [
     (".local/share/keyrings/key", ".local/share", "~"), ("dot/aws/key", "dot", "~"),
-    ("project/sub/deep/.env", "project/sub/deep", "sub"), (".config/berm/key", ".config", "~"),
+    ("project/sub/in/.npmrc", "project/sub/in", "sub"), (".config/berm/key", ".config", "~"),
     (".cargo/credentials", ".cargo", "~/.cargo")])
 def test_one_run_cannot_put_a_secret_out_of_berms_sight_for_the_next(world, secret, barred, grant):
-    world.write({secret: "SECRET"}, world.home)
+    world.write({secret: "_authToken=SECRET"}, world.home)
     (world.home / ".aws").symlink_to("dot/aws")
     world.env["XDG_CONFIG_HOME"] = str(world.home / "elsewhere")
     world.run(f"chmod 0 ~/{barred}", "--write", grant)
@@ -291,6 +291,18 @@ def test_one_run_cannot_put_a_secret_out_of_berms_sight_for_the_next(world, secr
                        status=125 if grant == f"~/{barred}" else 1)
     world.host(f"chmod 700 ~/{barred}")
     assert result.stdout == ""
+
+
+def test_a_credential_is_not_forgotten_while_its_directory_is_barred(world):
+    world.write({"sub/in/.npmrc": "_authToken=SECRET", **{f"many/{n}": "" for n in range(450)}})
+    world.run("true", "--rm")
+    survey, = world.state.glob("surveys/" + 16 * "?")
+    world.host("chmod 0 sub/in; touch new.db")
+    live = world.live("--rm")
+    wait_until(lambda: "new.db" in survey.read_text(), "the survey to be renewed")
+    live.end()
+    world.host("chmod 700 sub/in")
+    assert "SECRET" not in world.run("cat sub/in/.npmrc").stdout
 
 
 def test_the_usual_state_directory_is_masked_while_another_is_in_use(world):
