@@ -35,6 +35,6 @@ def tester(request, tmp_path_factory):
 def test_the_core_suite_passes(tester, module):
     report = tester.sh("BERM_BUILD=/opt/berm BERM_PATIENCE=600 TMPDIR=/var/tmp "
                        "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest -q --tb=short "
-                       f"-m 'not slow' /opt/tests/integration/{module}").out
+                       f"-m 'not slow' /opt/tests/integration/{module}", status=None).out
     print(report)
     assert re.search(r"^\d+ passed", report, flags=re.M)

@@ -196,8 +196,8 @@ def test_landlock_stands_behind_the_mounts(world):
     os.mkfifo(world.home / "fifo")
     # A read-only mount does not stop a write to a FIFO, so only Landlock can refuse this.
     result = world.execute(["bwrap", "--dev-bind", "/", "/", "--bind", world.home, "/opt",
-                            "--ro-bind", BUILD, BUILD, BERM, "run", "sh", "-c",
-                            "exec 3<> /opt/fifo"], status=2)
+                            "--ro-bind", BUILD, world.top / "build", world.top / "build/berm",
+                            "run", "sh", "-c", "exec 3<> /opt/fifo"], status=2)
     assert "Permission denied" in result.stderr
 
 

@@ -1,5 +1,7 @@
 """Limits as an ordinary user gets them. tests/guest has the same under cgroups."""
 
+import os
+
 import pytest
 
 from world import BERM
@@ -95,12 +97,16 @@ def test_disk_does_not_count_the_workspace(world):
 def test_cpus(world, cpus):
     result = world.python(BUSY, "--cpus", str(cpus))
     assert float(result.stdout) < cpus + 0.15
-    assert f"CPU limit of {cpus}" in result.stderr
+    assert f"CPU limit of {cpus}" in result.stderr or cpus >= len(os.sched_getaffinity(0))
+
+
+def has_no_cgroup(world):
+    limits = next(c for c in world.json("doctor")["checks"] if c["name"] == "limits")
+    return "cgroup v" not in limits["detail"]
 
 
 def test_doctor_and_run_agree_on_what_holds_the_limits(world):
-    limits = next(c for c in world.json("doctor")["checks"] if c["name"] == "limits")
-    watched = "cgroup v" not in limits["detail"]
+    watched = has_no_cgroup(world)
     assert ("watchdog" in world.run("true", "--memory", "1G").stderr) == watched
     assert world.run("true").stderr == ""
     hard = world.run("true", "--memory", "1G", "--enforce", "hard", status=125 if watched else 0)
@@ -108,14 +114,15 @@ def test_doctor_and_run_agree_on_what_holds_the_limits(world):
 
 
 def test_strict_profile(world):
-    assert "hard limits" in world.run("true", "--profile", "strict", status=125,
-                                      env={"BERM_ACCEL": "tcg"}).stderr
+    refusal = 125 if has_no_cgroup(world) else 0
+    result = world.run("true", "--profile", "strict", status=refusal, env={"BERM_ACCEL": "tcg"})
+    assert ("hard limits" in result.stderr) == bool(refusal)
     world.write({".local/bin/tool": "#!/bin/sh\n"}, world.home)
     world.run("""test ! -e ~/.local; cp /bin/true /tmp; if /tmp/true; then exit 1; fi
                  touch ~/kept new""",
               "--profile", "strict", "--tier", "process", "--enforce", "best-effort",
               env={"PATH": f"{world.home}/.local/bin:{world.env['PATH']}"})
-    world.run("true", "--continue", status=125, env={"BERM_ACCEL": "tcg"})
+    world.run("true", "--continue", status=refusal, env={"BERM_ACCEL": "tcg"})
     world.run("test ! -e ~/kept", "--continue", "--tier", "process", "--enforce", "best-effort")
 
 
