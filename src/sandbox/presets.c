@@ -44,6 +44,8 @@ static int no_such_preset(const char *kind, const char *wanted, const struct str
                 strv_printf(&known, "%s%.*s", mark, (int)(strlen(name) - strlen(".yaml")), name);
     }
     strv_sort(&known);
+    if (known.count == 0)
+        return FAIL(err, "no presets are installed beside berm");
     const char *closest = text_closest(preset, strv_words(&known));
     AUTO_FREE char *all = strv_join(&known, " ");
     return closest ? FAIL(err, "there is no such preset; did you mean %s?", closest)

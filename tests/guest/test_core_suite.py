@@ -19,6 +19,7 @@ CGROUP = "/sys/fs/cgroup/suite"
 @pytest.fixture(scope="module", params=["6.1", "6.12"])
 def tester(request, tmp_path_factory):
     trees = {f"opt/{name}": TOP / name for name in ("tests", "presets", "schema")}
+    trees.update({f"opt/berm/{name}": TOP / name for name in ("presets", "rules")})
     trees["etc/alternatives"] = "/etc/alternatives"
     with Machine(tmp_path_factory.mktemp("guest"), request.param, trees=trees,
                  patience=3600) as machine:

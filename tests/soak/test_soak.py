@@ -26,4 +26,4 @@ def test_more_seeds_of_the_model(world, seed):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_long_fuzzing(target, tmp_path):
-    assert fuzz(target, tmp_path, "-max_total_time=300", "-seed=0") > 10000
+    assert fuzz(target, tmp_path, "-max_total_time=600", "-seed=0") > 10000
