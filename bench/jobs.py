@@ -10,7 +10,8 @@ from pathlib import Path
 from processes import Command, Failure
 from workspaces import SMALL, own_sources, repository
 
-BUILD = "meson setup build && ninja -C build berm-init"
+# Unless it is told the compiler, Meson uses a ccache that it finds.
+BUILD = "CC=cc meson setup build && ninja -C build berm-init"
 TESTS = ["test_json", "test_csv", "test_glob", "test_tempfile", "test_configparser", "test_zipapp"]
 
 
