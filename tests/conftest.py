@@ -27,7 +27,8 @@ def pytest_generate_tests(metafunc):
         # An emulated machine can stall on an overloaded host; see docs/tiers.md.
         marks = {"process": [], "gvisor": [pytest.mark.once],
                  "microvm": [pytest.mark.once, pytest.mark.flaky(reruns=1)]}
-        if metafunc.definition.path.parent.name == "incidents":
+        if metafunc.definition.path.parent.name == "incidents" or \
+                metafunc.definition.get_closest_marker("slow_when_emulated"):
             marks["microvm"].append(pytest.mark.slow)
         metafunc.parametrize("tier", [
             pytest.param(name, marks=marks[name])

@@ -18,7 +18,7 @@ def all_answered(cassette):
 
 
 @pytest.mark.parametrize("agent, times", [
-    ("codex", 10), ("claude", 1), ("gemini", 1),
+    ("codex", 10), ("claude", 1),
     *(pytest.param(agent, 10, marks=pytest.mark.slow) for agent in AGENTS if agent != "codex")])
 def test_each_replay_gives_the_same_diff(world, servers, agent, times):
     def run(*flags):

@@ -53,6 +53,7 @@ def test_the_source_archive_has_what_git_tracks_and_reproduces_itself(world):
     world.host(f"tar -xf {path}; cmp {path} $(make -sC {top} dist)", cwd=world.home)
 
 
+@pytest.mark.slow
 def test_everything_builds_for_arm64_and_its_launcher_decides(world):
     world.write({"arm64.ini": CROSS_FILE})
     world.host(f"meson setup build {TOP} --cross-file arm64.ini --prefix ~/arm64"

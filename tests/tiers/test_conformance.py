@@ -97,6 +97,7 @@ def test_a_database_is_a_branch(world, app):
     assert "40 rows deleted" in world.berm("diff").stdout and app.dump() == before
 
 
+@pytest.mark.slow_when_emulated
 def test_the_limits_of_time_memory_processes_and_disk(world):
     assert "time limit" in world.run("trap '' TERM; sleep 60", "--time", "1s", status=124).stderr
     assert "disk limit of 5M" in world.run("head -c 50M /dev/zero > big; sleep 20", "--disk", "5M",

@@ -35,6 +35,7 @@ def test_it_has_another_kernel_and_nothing_of_the_hosts_and_dies_with_its_superv
 
 
 @in_guests
+@pytest.mark.slow_when_emulated
 def test_the_strict_profile_launches(world, tier):
     flags = ["--enforce", "best-effort"] if tier == "gvisor" else []
     world.run("cp /bin/true /tmp; if /tmp/true; then exit 1; fi; cat README.md",
