@@ -22,9 +22,9 @@ static pid_t pid_of(const char *name)
 }
 
 /* gVisor's kernel is the first to make a session of its own, and all that it starts are stubs. */
-static bool is_stub(int proc, const char *name)
+static bool is_stub(int proc, struct proc_stat process)
 {
-    AUTO_FREE char *parent = text_format("%d", proc_stat(proc, name).parent);
+    AUTO_FREE char *parent = text_format("%d", process.parent);
 
     return proc_stat(proc, parent).session != getsid(0);
 }
@@ -37,13 +37,13 @@ static int signal_all_but_stubs(int proc, int signal)
 
     TRY(dir_list(proc, SIZE_MAX, &names));
     STRV_EACH (name, &names) {
-        char state = proc_stat(proc, name).state;
+        struct proc_stat process = proc_stat(proc, name);
 
-        if (!state || pid_of(name) <= 1 || is_stub(proc, name))
+        if (!process.state || pid_of(name) <= 1 || is_stub(proc, process))
             continue;
         if (kill(pid_of(name), signal) < 0 && errno != ESRCH)
             return -1;
-        running += strchr("RSD", state) != NULL;
+        running += strchr("RSD", process.state) != NULL;
     }
     return running;
 }
@@ -81,7 +81,7 @@ int stubs_halt(bool halted)
     TRY(running);
     TRY(dir_list(proc, SIZE_MAX, &names));
     STRV_EACH (name, &names)
-        if (pid_of(name) > 1 && is_stub(proc, name))
+        if (pid_of(name) > 1 && is_stub(proc, proc_stat(proc, name)))
             stop_traced_threads(proc, name);
     return 0;
 }
