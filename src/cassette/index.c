@@ -158,8 +158,9 @@ static int add_request(struct loader *loader, const json_t *record, struct error
                                   hash_url(&normal),
                                   index_method_is_safe(cassette_text(record, "method")),
                                   loader->reader.span};
-    if (json_stored_number(record, "http") == 2)
-        json_object_set_new_nocheck(index->http2, recorded->place, json_true());
+    if (number_at(index->versions, recorded->place) < 2)
+        json_object_set_new_nocheck(index->versions, recorded->place,
+                                    json_integer(json_stored_number(record, "http") == 2 ? 2 : 1));
     hash_forms(&normal, &index->aliases, hashes);
     for (enum likeness like = 0; like < LIKENESSES; like++) {
         size_t last = number_at(loader->lasts, hashes[like].text);
@@ -245,7 +246,7 @@ int index_load(struct cassette_index *index, struct error *err)
     int found = 0;
 
     index->firsts = json_object();
-    index->http2 = json_object();
+    index->versions = json_object();
     index->unrecorded = json_object();
     while ((found = cassette_next(&loader.reader, err)) > 0 &&
            (found = add_line(&loader, err)) == 0)
@@ -354,7 +355,7 @@ void index_free(struct cassette_index *index)
     }
     free(index->items);
     json_decref(index->firsts);
-    json_decref(index->http2);
+    json_decref(index->versions);
     json_decref(index->unrecorded);
     aliases_free(&index->aliases);
 }

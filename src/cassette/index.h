@@ -45,7 +45,7 @@ struct cassette_index {
     struct recorded *items; /* in the order of their ids */
     size_t count;
     json_t *firsts;     /* for a hash, the first of that like which may be unused */
-    json_t *http2;      /* its keys are the places that spoke it */
+    json_t *versions;   /* for each place, the highest version of HTTP that it spoke */
     json_t *unrecorded; /* its keys are the hosts and ports that spoke something else */
     struct aliases aliases;
 };

@@ -250,8 +250,8 @@ static enum outcome agree_on_protocol(struct connection *connection)
         return OUTCOME_IDLE;
     connection->http2 = progress == PROGRESS_DONE
                             ? tls_chose_http2(&connection->server)
-                            : greeting->offers_http2 &&
-                                  (!greeting->offers_http1 || tape_recorded_http2(connection));
+                            : greeting->offers_http2 && (!greeting->offers_http1 ||
+                                                         tape_http_version(connection, true) == 2);
     connection->failure_untold = progress == PROGRESS_FAILED && !dials_later;
     connection->greeting.offers_http2 = connection->http2;
     connection->greeting.offers_http1 &= !connection->http2;
@@ -271,30 +271,43 @@ static enum outcome pass_through(struct connection *connection, bool greeting_ch
     return OUTCOME_MOVED;
 }
 
+static bool awaits_client(struct connection *connection, int64_t patience)
+{
+    if (connection->greeting.kind != GREETING_PARTIAL ||
+        clock_steady() >= connection->opened + patience)
+        return false;
+    connection->due = connection->opened + patience;
+    return true;
+}
+
+static bool cassette_may_answer(const struct connection *connection)
+{
+    return tape_http_version(connection, false) || tape_http_version(connection, true) ||
+           (tape_forbids_network(connection->gateway) && !tape_had_other(connection));
+}
+
 /*
  * A host that gets a secret may also serve SSH or a database. That is let through, without the
  * secret, once it is clear that no web server listens there: one never speaks first, but for the
- * settings of HTTP/2.
+ * settings of HTTP/2. What is recorded or replayed must not depend on how soon a client begins.
  */
 static enum outcome await_other_protocol(struct connection *connection)
 {
     uint8_t first[4];
 
+    if (cassette_may_answer(connection) && awaits_client(connection, GREETING_PATIENCE / 4))
+        return OUTCOME_IDLE;
     if (connection->greeting.kind == GREETING_POSTGRES ||
         (connection->greeting.kind == GREETING_OTHER && !connection->scrutiny.secret) ||
-        tape_had_other(connection))
+        tape_had_other(connection) || tape_forbids_network(connection->gateway))
         return pass_through(connection, false);
-    /* There is no server that could speak first. */
-    if (tape_forbids_network(connection->gateway)) {
-        connection->due = connection->opened + GREETING_PATIENCE / 4;
-        return connection->greeting.kind == GREETING_OTHER || clock_steady() >= connection->due
-                   ? pass_through(connection, false)
-                   : OUTCOME_IDLE;
-    }
-    enum progress progress = dial(connection);
+    enum progress progress = connection->failure_untold ? PROGRESS_FAILED : dial(connection);
+    connection->failure_untold = progress == PROGRESS_FAILED;
+    if (connection->failure_untold &&
+        !(connection->gateway->tape && awaits_client(connection, BANNER_PATIENCE)))
+        return connection_refuse(connection, connection->route.failure);
     if (progress != PROGRESS_DONE)
-        return progress == PROGRESS_WAIT ? OUTCOME_IDLE
-                                         : connection_refuse(connection, connection->route.failure);
+        return OUTCOME_IDLE;
     ssize_t got = stream_receive(&connection->server, first, sizeof(first), MSG_PEEK);
     if (got == sizeof(first) && first[0] != 0 && memcmp(first, "HTTP", sizeof(first)) != 0)
         return pass_through(connection, false);

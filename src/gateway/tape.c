@@ -83,21 +83,21 @@ bool tape_forbids_network(const struct gateway *gateway)
     return gateway->setup.tape.mode == TAPE_REPLAY;
 }
 
-static char *place_of(const struct connection *connection)
+static char *place_of(const struct request *place, bool secure)
 {
-    const struct request *place = &connection->place;
+    uint16_t usual_port = secure ? 443 : 80;
 
-    return text_format(
-        "http%s://%s", connection->secure ? "s" : "",
-        host_format(&place->host, place->port == (connection->secure ? 443 : 80) ? 0 : place->port)
-            .text);
+    return text_format("http%s://%s", secure ? "s" : "",
+                       host_format(&place->host, place->port == usual_port ? 0 : place->port).text);
 }
 
-bool tape_recorded_http2(const struct connection *connection)
+int tape_http_version(const struct connection *connection, bool secure)
 {
-    AUTO_FREE char *place = tape_plays(connection->gateway) ? place_of(connection) : NULL;
-
-    return place && json_object_get(connection->gateway->tape->index.http2, place);
+    if (!tape_plays(connection->gateway))
+        return 0;
+    AUTO_FREE char *place = place_of(&connection->place, secure);
+    return (int)json_integer_value(
+        json_object_get(connection->gateway->tape->index.versions, place));
 }
 
 bool tape_write(struct gateway *gateway, json_t *record, const struct buf *body)
@@ -296,7 +296,7 @@ static enum progress look_up(struct exchange *exchange, const char *place, json_
 enum progress tape_admit(struct exchange *exchange)
 {
     struct gateway *gateway = exchange->connection->gateway;
-    AUTO_FREE char *place = place_of(exchange->connection);
+    AUTO_FREE char *place = place_of(&exchange->connection->place, exchange->connection->secure);
     AUTO_BUF body = {0};
 
     if (exchange->websocket) {

@@ -29,7 +29,9 @@ void tape_close(struct gateway *gateway);
 
 bool tape_plays(const struct gateway *gateway);
 bool tape_forbids_network(const struct gateway *gateway);
-bool tape_recorded_http2(const struct connection *connection);
+
+/* What the recorded run spoke with that host and port: 1, 2, or 0 if it sent no request there. */
+int tape_http_version(const struct connection *connection, bool secure);
 
 /* For a connection that is not HTTP: whether the recorded run had one, and whether it may go on. */
 bool tape_had_other(const struct connection *connection);

@@ -268,6 +268,21 @@ def test_what_cannot_be_recorded_is_named(world, servers, tape):
     assert (other.connections, plain.connections) == (1, 1)
 
 
+@pytest.mark.parametrize("listens", [True, False])
+def test_a_client_that_is_slow_to_begin_is_recorded_and_replayed_like_any(world, servers, tape,
+                                                                          listens):
+    plain = servers.web(port=0, tls=False)
+    port = plain.port if listens else 9
+    script = f"""(sleep 0.3; printf 'GET /late HTTP/1.0\\r\\n\\r\\n') |
+        socat -t 30 - TCP:api.test:{port} | tail -n 1"""
+    flags = "--allow", f"api.test:{port}"
+    first = record(world, tape, script, *flags).stdout
+    assert ("GET /late" if listens else "Connection refused") in first
+    for more in [], ["--resume"]:
+        assert replay(world, tape, script, *flags, *more).stdout == first
+    assert plain.connections == listens
+
+
 def test_a_large_upload_is_recorded_in_pieces(world, servers, tape):
     web = servers.web()
     script = f"head -c 18000000 /dev/zero | {CURL}/up -T -"
