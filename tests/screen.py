@@ -40,6 +40,11 @@ class Screen:
         self.type("clear")
         wait_until(lambda: self.text().split() == ["host>"], "an empty screen")
 
+    def signal(self, number):
+        """To the job in the foreground."""
+        pane = self.tmux("display", "-p", "#{pane_pid}").strip()
+        os.killpg(int(Path(f"/proc/{pane}/stat").read_text().rpartition(")")[2].split()[5]), number)
+
     def press(self, *keys):
         self.tmux("send-keys", *keys)
 

@@ -307,12 +307,17 @@ int process_update_call(struct request *request, struct error *err)
 {
     const json_t *terminal = connect_field(request->input, "pty");
     struct winsize size = size_of(terminal);
+    struct winsize before;
     AUTO_INPUT input = {-1};
 
     TRY(borrow_input(request->input, &input, err));
-    if (terminal && (!input.is_terminal || ioctl(input.fd, TIOCSWINSZ, &size) < 0))
+    if (!terminal)
+        return 0;
+    if (!input.is_terminal || ioctl(input.fd, TIOCGWINSZ, &before) < 0 ||
+        ioctl(input.fd, TIOCSWINSZ, &size) < 0)
         return FAIL(err, "error resizing tty: the process has none");
-    return terminal && terminal_is_mute(input.fd) ? signal_foreground(&input, SIGWINCH, err) : 0;
+    bool changed = size.ws_row != before.ws_row || size.ws_col != before.ws_col;
+    return changed && terminal_is_mute(input.fd) ? signal_foreground(&input, SIGWINCH, err) : 0;
 }
 
 int process_signal_call(struct request *request, struct error *err)

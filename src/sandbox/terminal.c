@@ -1,5 +1,7 @@
 #include "sandbox/terminal.h"
 
+#include <string.h>
+
 #include "base/file.h"
 
 static bool feeds_a_program(int fd)
@@ -29,7 +31,8 @@ void terminal_offer(struct terminal *terminal, struct spawn_request *request)
     request->terminal = true;
     request->foreground = terminal->wants_keyboard && terminal_in_foreground(terminal);
     tcgetattr(terminal->keyboard, &request->modes);
-    ioctl(terminal->screen, TIOCGWINSZ, &request->size);
+    ioctl(terminal->screen, TIOCGWINSZ, &terminal->size);
+    request->size = terminal->size;
     /* The modes of the moment are then those of a pager, or of the shell's line editor. */
     if (!request->foreground) {
         request->modes.c_iflag |= ICRNL;
@@ -110,7 +113,7 @@ void terminal_release_keyboard(struct terminal *terminal)
     terminal->output.strip_returns = true;
 }
 
-void terminal_copy_size(const struct terminal *terminal)
+void terminal_copy_size(struct terminal *terminal)
 {
     AUTO_MESSAGE resize = {.type = MSG_RESIZE};
     struct winsize size;
@@ -119,6 +122,10 @@ void terminal_copy_size(const struct terminal *terminal)
     if (terminal->master < 0 || ioctl(terminal->screen, TIOCGWINSZ, &size) < 0 ||
         ioctl(terminal->master, TIOCSWINSZ, &size) == 0 || errno != ENOTTY)
         return;
+    /* Under gVisor each one is a SIGWINCH, which can cut a read short. */
+    if (memcmp(&size, &terminal->size, sizeof(size)) == 0)
+        return;
+    terminal->size = size;
     message_put_bytes(&resize, &size, sizeof(size));
     message_send(terminal->control, &resize, &ignored);
 }

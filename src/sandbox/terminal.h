@@ -16,6 +16,7 @@ struct terminal {
     int master;
     int control; /* the way to init, which sets the size where the master is only a socket */
     struct termios saved;
+    struct winsize size; /* as the sandbox was last told it */
     bool wants_keyboard, has_keyboard;
     struct pump keys, output;
 };
@@ -38,5 +39,5 @@ bool terminal_has_unread_line(const struct terminal *terminal);
 
 void terminal_take_keyboard(struct terminal *terminal);
 void terminal_release_keyboard(struct terminal *terminal);
-void terminal_copy_size(const struct terminal *terminal);
+void terminal_copy_size(struct terminal *terminal);
 void terminal_close(struct terminal *terminal);

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import signal
 import socket
 
 import pytest
@@ -61,6 +62,15 @@ def test_a_terminal_has_a_size_line_editing_and_signals(screen):
     screen.wait("30 90")
     screen.press("C-c")
     screen.wait("status=9")
+
+
+def test_a_size_that_has_not_changed_is_no_signal(screen):
+    screen.type("berm run -- bash -c 'trap \"n=\\$((n+1))\" WINCH; echo UP$((1+1)); "
+                "until read x; do :; done; sleep 0.3; echo ${n:-0} signal\"s\"'", "UP2")
+    screen.signal(signal.SIGWINCH)
+    screen.press("Enter")
+    screen.wait("signals")
+    assert "\n0 signals" in screen.text()
 
 
 def test_the_network_is_closed_but_for_the_rules_and_a_secret_stays_outside(world, servers, lab):
