@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -265,6 +266,40 @@ void process_silence(void)
 
     for (int fd = 0; fd < 3; fd++)
         dup2(null, fd);
+}
+
+/* A mask that was once set stays, and would keep a sandbox from CPUs that its cpuset gains later.
+ */
+static void restore_cpus(const cpu_set_t *allowed)
+{
+    cpu_set_t any;
+
+    memset(&any, 0xff, sizeof(any));
+    if (sched_setaffinity(0, sizeof(any), &any) < 0 ||
+        sched_getaffinity(0, sizeof(any), &any) < 0 || !CPU_EQUAL(&any, allowed))
+        sched_setaffinity(0, sizeof(*allowed), allowed);
+}
+
+pid_t process_fork_abreast(void)
+{
+    int cpu = sched_getcpu();
+    cpu_set_t allowed;
+    cpu_set_t chosen;
+
+    if (cpu < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) < 0 || CPU_COUNT(&allowed) < 2)
+        return fork();
+    CPU_ZERO(&chosen);
+    CPU_SET((size_t)cpu, &chosen);
+    sched_setaffinity(0, sizeof(chosen), &chosen);
+    pid_t pid = fork();
+    int cause = errno;
+    if (pid > 0) {
+        CPU_XOR(&chosen, &chosen, &allowed);
+        sched_setaffinity(0, sizeof(chosen), &chosen);
+    }
+    restore_cpus(&allowed);
+    errno = cause;
+    return pid;
 }
 
 bool process_detach(const int *keep, size_t count)

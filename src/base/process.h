@@ -55,6 +55,12 @@ void process_complaint(const char *name, int fd, struct error *err);
 /* Does `work` in a child, so that what it does to the process, such as unsharing, ends with it. */
 int process_in_child(int (*work)(void *, struct error *), void *context, struct error *err);
 
+/*
+ * A fork after which both have work to do. The scheduler tends to queue a child behind its parent,
+ * so the parent leaves its CPU to the child and moves to another.
+ */
+pid_t process_fork_abreast(void);
+
 /* Forks a child that nobody waits for and that has no terminal. Returns true in the child. */
 bool process_detach(const int *keep, size_t count);
 

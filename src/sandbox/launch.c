@@ -228,7 +228,7 @@ static int fork_supervisor(struct launcher *launcher, struct session *session, s
     if (task->listener < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return FAIL_ERRNO(err, "cannot start the supervisor");
     fflush(NULL);
-    session->supervisor = fork();
+    session->supervisor = process_fork_abreast();
     if (session->supervisor == 0) {
         const int keep[] = {ends[1],
                             sandbox->dir,

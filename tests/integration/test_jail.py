@@ -340,3 +340,12 @@ def test_a_trapped_rename_gains_no_rights(world):
     (world.project / "link").symlink_to(world.home / "data")
     world.run("mv -T link/dir link/moved", "--read", "~/data", status=1)
     assert os.listdir(world.home / "data") == ["dir"] and world.states() == {}
+
+
+def test_the_command_may_use_the_cpus_that_berm_was_given(world):
+    allowed = sorted(os.sched_getaffinity(0))
+    for cpus in allowed, allowed[-2:], allowed[:1]:
+        taskset = ["taskset", "-c", ",".join(map(str, cpus))]
+        ask = ["grep", "Cpus_allowed_list", "/proc/self/status"]
+        assert world.execute([*taskset, BERM, "run", "--", *ask]).stdout == \
+            world.execute([*taskset, *ask]).stdout
