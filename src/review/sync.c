@@ -161,6 +161,12 @@ static int list_configs(const struct review *review, struct strv *paths, struct 
     return 0;
 }
 
+static void note_credentials(const struct config_file *file, void *found)
+{
+    if (file->has_credentials && file->inside)
+        strv_add(found, file->inside);
+}
+
 /* Adds those of them, and of what they include or link to, that have credentials on the host. */
 static int find_credentials(const struct review *review, struct strv *found, struct error *err)
 {
@@ -168,22 +174,10 @@ static int find_credentials(const struct review *review, struct strv *found, str
     AUTO_STRV paths = {0};
 
     TRY(list_configs(review, &paths, err));
-    /* The list grows by the files that these include. */
-    for (size_t i = 0; i < LESSER(paths.count, 10000); i++) {
-        AUTO_FREE char *real = path_real(paths.items[i]);
-        const char *inside = real ? path_below(real, sandbox->workspace) : NULL;
-        AUTO_BUF text = {0};
-        AUTO_BUF clean = {0};
-
-        if (!real || (!inside && !(sandbox->git_dir && path_below(real, sandbox->git_dir))))
-            continue;
-        if (file_read(AT_FDCWD, real, SECRETS_FILE_MAX, &text) < 0 && errno == EFBIG)
-            return FAIL(err, "%s is too large to be checked for credentials", real);
-        secrets_find_includes(real, &text, &paths);
-        if (inside && secrets_scrub(paths.items[i], &text, &clean))
-            strv_add(found, inside);
-    }
-    return 0;
+    return secrets_read_configs(&paths,
+                                &(struct config_reading){sandbox->workspace, sandbox->git_dir, NULL,
+                                                         note_credentials, found},
+                                err);
 }
 
 static bool is_config_with_credentials(const struct review *review, const struct change *change)

@@ -96,7 +96,7 @@ struct search {
     const char *top;
 };
 
-static enum walk_step hide_socket(const struct walk_entry *entry, void *context)
+static enum walk_step hide_socket_or_blind_spot(const struct walk_entry *entry, void *context)
 {
     const struct search *search = context;
 
@@ -120,7 +120,7 @@ static void search_grant(struct layout *layout, const char *real)
     if (dir < 0)
         return;
     strv_add(&layout->searched, real);
-    dir_walk(dir, hide_socket, &(struct search){layout, real});
+    dir_walk(dir, hide_socket_or_blind_spot, &(struct search){layout, real});
 }
 
 void layout_hide_if_barred(struct layout *layout, const char *path)

@@ -13,38 +13,31 @@ static bool is_granted(const struct layout *layout, const char *path)
     return strv_has(&layout->granted, path);
 }
 
+/* For a link it is the target that is masked, so nothing that is kept out gets copied in. */
+static void mask_config(const struct config_file *file, void *context)
+{
+    struct layout *layout = context;
+
+    /* A clean one is copied too, so that a token which the host adds later stays out. */
+    if (file->has_credentials || (file->text.len > 0 && !layout_writes_through(layout, file->real)))
+        buf_add(&jail_plan_mask(&layout->plan, MASK_REPLACE, file->real)->content, file->clean.data,
+                file->clean.len);
+    if (file->has_credentials && file->inside)
+        strv_add_once(&layout->sandbox->secrecy.scrubbed, file->inside);
+}
+
 static int scrub_configs(struct layout *layout, struct error *err)
 {
-    struct sandbox *sandbox = layout->sandbox;
+    const struct sandbox *sandbox = layout->sandbox;
     AUTO_STRV paths = {0};
 
     secrets_find_configs(layout->repo, &paths);
     STRV_EACH (nested, &layout->survey->configs)
         strv_add_owned(&paths, path_join(sandbox->workspace, nested));
-    /* The list grows by the files that these include. */
-    for (size_t i = 0; i < LESSER(paths.count, 10000); i++) {
-        /* For a link it is the target that is masked, so nothing that is kept out gets copied in.
-         */
-        AUTO_FREE char *real = path_real(paths.items[i]);
-        const char *inside = real ? path_below(real, sandbox->workspace) : NULL;
-        AUTO_BUF text = {0};
-        AUTO_BUF clean = {0};
-
-        if (!real || is_granted(layout, paths.items[i]) ||
-            (!inside && !(sandbox->git_dir && path_below(real, sandbox->git_dir))))
-            continue;
-        if (file_read(AT_FDCWD, real, SECRETS_FILE_MAX, &text) < 0 && errno == EFBIG)
-            return FAIL(err, "%s is too large to be checked for credentials", real);
-        secrets_find_includes(real, &text, &paths);
-        bool scrubbed = secrets_scrub(paths.items[i], &text, &clean);
-        /* A clean one is copied too, so that a token which the host adds later stays out. */
-        if (scrubbed || (text.len > 0 && !layout_writes_through(layout, real)))
-            buf_add(&jail_plan_mask(&layout->plan, MASK_REPLACE, real)->content, clean.data,
-                    clean.len);
-        if (scrubbed && inside)
-            strv_add_once(&sandbox->secrecy.scrubbed, inside);
-    }
-    return 0;
+    return secrets_read_configs(&paths,
+                                &(struct config_reading){sandbox->workspace, sandbox->git_dir,
+                                                         &layout->granted, mask_config, layout},
+                                err);
 }
 
 static bool is_in_submodule(const struct layout *layout, const char *path)

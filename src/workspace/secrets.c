@@ -8,6 +8,8 @@
 #include "base/path.h"
 #include "base/text.h"
 
+#define CONFIGS_MAX 10000
+
 const char *const secrets_usual_names[] = {".env",
                                            ".env.local",
                                            ".env.development",
@@ -227,6 +229,27 @@ bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean)
             buf_add_char(clean, '\n');
     }
     return !buf_equal(text, clean);
+}
+
+int secrets_read_configs(struct strv *paths, const struct config_reading *how, struct error *err)
+{
+    for (size_t i = 0; i < LESSER(paths->count, CONFIGS_MAX); i++) {
+        const char *named = paths->items[i];
+        AUTO_FREE char *real = path_real(named);
+        const char *inside = real ? path_below(real, how->workspace) : NULL;
+        AUTO_BUF text = {0};
+        AUTO_BUF clean = {0};
+
+        if (!real || (how->exempt && strv_has(how->exempt, named)) ||
+            (!inside && !(how->git_dir && path_below(real, how->git_dir))))
+            continue;
+        if (file_read(AT_FDCWD, real, SECRETS_FILE_MAX, &text) < 0 && errno == EFBIG)
+            return FAIL(err, "%s is too large to be checked for credentials", real);
+        secrets_find_includes(real, &text, paths);
+        bool scrubbed = secrets_scrub(named, &text, &clean);
+        how->visit(&(struct config_file){real, inside, text, clean, scrubbed}, how->context);
+    }
+    return 0;
 }
 
 bool secrecy_covers(const struct secrecy *secrecy, const char *path, bool is_dir)

@@ -25,6 +25,23 @@ void secrets_find_includes(const char *path, const struct buf *text, struct strv
 /* Writes `text`, the content of the file at `path`, without its credentials. True if it had any. */
 bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean);
 
+struct config_file {
+    const char *real;   /* for a link, its target */
+    const char *inside; /* the same, relative to the workspace, or NULL */
+    struct buf text, clean;
+    bool has_credentials;
+};
+
+struct config_reading {
+    const char *workspace, *git_dir; /* no file outside them is read; the second may be NULL */
+    const struct strv *exempt;       /* nor are these, by the name in `paths`; may be NULL */
+    void (*visit)(const struct config_file *file, void *context);
+    void *context;
+};
+
+/* Scrubs and visits each of `paths`, which grow by the files that they include. */
+int secrets_read_configs(struct strv *paths, const struct config_reading *how, struct error *err);
+
 /* What was kept from the sandbox. All paths are relative to the workspace. */
 struct secrecy {
     struct strv hidden;   /* sorted */
