@@ -136,14 +136,22 @@ struct outer_walk {
     struct strv *stranded;
 };
 
+static bool is_in_git_dir(const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *head = path_join(parent, "HEAD");
+
+    return file_exists(AT_FDCWD, head);
+}
+
 /* A linked worktree's repository lies outside the workspace, where the scan does not look. */
 static enum walk_step find_outer_changes(const struct walk_entry *entry, void *context)
 {
     const struct outer_walk *walk = context;
     AUTO_FREE char *host = path_join(walk->sandbox->git_dir, entry->path);
 
-    if (text_equal(entry->name, "objects") || text_equal(entry->name, "refs") ||
-        text_equal(entry->name, "logs"))
+    /* A submodule's own name can have such a part too. */
+    if (words_have(WORDS("objects", "refs", "logs"), entry->name) && is_in_git_dir(host))
         return WALK_SKIP;
     if (!S_ISDIR(entry->st.st_mode) || !strstr(entry->path, "modules/") ||
         !file_exists(AT_FDCWD, host) || !touches_refs_at(walk->sandbox, host))

@@ -74,21 +74,31 @@ static const char *within_repo(const char *path)
     return inside ? strstr(inside, ".git/") + strlen(".git/") : NULL;
 }
 
-/* A submodule's name may have any number of parts, so only its bulk is known not to lead on. */
 static bool may_be_submodules(const char *rest)
 {
-    AUTO_FREE char *whole = text_format("%s/", rest);
-    const char *after_name = text_starts(whole, "modules/") ? whole + strlen("modules/") : NULL;
-
-    return after_name && !strstr(after_name, "/objects/") && !strstr(after_name, "/refs/");
+    return path_below(rest, "modules") != NULL;
 }
 
-/* Of a repository's own data, only what could run later is worth telling. */
-static bool is_routine_dir(const char *path)
+static bool is_git_dir(const struct level *level)
+{
+    struct stat st;
+
+    return file_exists(level->upper, "HEAD") || file_exists(level->host, "HEAD") ||
+           stack_find(&level->lower, "HEAD", &st);
+}
+
+/*
+ * Of a repository's own data, only what could run later is worth telling. A submodule's name may
+ * have any parts, so only its bulk is known not to lead on.
+ */
+static bool is_routine_dir(const struct level *parent, const char *path)
 {
     const char *rest = within_repo(path);
 
-    return rest && !text_equal(rest, "hooks") && !may_be_submodules(rest);
+    if (rest && may_be_submodules(rest))
+        return words_have(WORDS("objects", "refs"), path_name(rest)) &&
+               (is_git_dir(parent) || text_ends(rest, "/logs/refs"));
+    return rest && !text_equal(rest, "hooks");
 }
 
 static bool is_routine_file(const char *path, mode_t mode, bool is_new)
@@ -244,7 +254,7 @@ static void search_entry(struct search *search, const struct level *level, const
         (!(in_upper || level->opaque) ||
          secrecy_covers(&search->layout->sandbox->secrecy, buf_text(&search->path), was_dir)))
         return;
-    if ((is_dir || was_dir) && !is_routine_dir(buf_text(&search->path)))
+    if ((is_dir || was_dir) && !is_routine_dir(level, buf_text(&search->path)))
         enter(search, level, name, !is_dir ? DELETED : was_dir ? MODIFIED : ADDED, when);
     if ((file->dir >= 0 || old_file->dir >= 0) &&
         !is_routine_file(buf_text(&search->path), (file->dir >= 0 ? file : old_file)->st.st_mode,

@@ -257,3 +257,14 @@ def test_commits_on_another_branch_land_once_the_host_is_there(world):
     assert "are on dev" in world.berm("sync", status=1).stderr
     world.host("git switch -q dev; $BERM apply")
     assert log(world) == ["tweak", "start"]
+
+
+@pytest.mark.parametrize("name", ["lib", "vendor/objects"])
+def test_commits_in_a_linked_worktrees_submodule_are_said_to_stay_behind(world, name):
+    world.host(f"""git init -q ~/library; git -C ~/library commit -q --allow-empty -m v1
+        git submodule -q add ~/library {name}; git commit -qm submodule
+        git worktree add -q ~/linked; git -C ~/linked submodule -q update --init""")
+    linked = world.home / "linked"
+    world.run(f"git -C {name} commit -q --allow-empty -m v2; touch made", cwd=linked)
+    result = world.berm("diff", cwd=linked)
+    assert "of a linked worktree has new commits" in result.stdout + result.stderr

@@ -49,7 +49,7 @@ def protected_changes(world):
     return {event["path"] for event in world.events(kind="file") if event.get("protected")}
 
 
-@pytest.mark.parametrize("name", ["lib", "tools/hooks"])
+@pytest.mark.parametrize("name", ["lib", "tools/hooks", "vendor/objects", "a/refs/b"])
 def test_a_submodules_hooks_and_settings_are_told_of_and_its_routine_is_not(world, name):
     world.host(f"""git init -q ~/library; git -C ~/library commit -q --allow-empty -m v1
                    git submodule -q add ~/library {name}; git commit -qm submodule""")
