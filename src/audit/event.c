@@ -77,7 +77,7 @@ char *event_subject(const json_t *event)
     return text_copy("");
 }
 
-/* In these, $ is the subject, {key} a text or a number, and <key> a size. */
+/* In these, $ is the subject, {key} a text or a number, <key> a size, and [key] a plural's s. */
 static const char *const forms[][2] = {
     {"start", "$ (berm {version}, in {dir})"},
     {"end", "{text}"},
@@ -98,15 +98,16 @@ static const char *const forms[][2] = {
     {"approval", "{id} {state}: $"},
     {"policy", "{change} $"},
     {"alert", "{detector}: {text} ({response})"},
-    {"apply", "{state}: {files} files, {commits} commits"},
+    {"apply", "{state}: {files} file[files], {commits} commit[commits]"},
     {"overflow", "{count} {of} events were only counted"},
-    {"recovered", "after a crash: {lost_events} events lost"},
+    {"recovered", "after a crash: {lost_events} event[lost_events] lost"},
 };
 
 static void fill_in(const char *form, const json_t *event, const char *subject, struct buf *out)
 {
     for (const char *at = form; *at; at++) {
-        AUTO_FREE char *key = strchr("{<", *at) ? text_slice(at + 1, strcspn(at + 1, "}>")) : NULL;
+        AUTO_FREE char *key =
+            strchr("{<[", *at) ? text_slice(at + 1, strcspn(at + 1, "}>]")) : NULL;
 
         if (!key) {
             buf_add_text(out, *at == '$' ? subject : (char[]){*at, '\0'});
@@ -115,6 +116,8 @@ static void fill_in(const char *form, const json_t *event, const char *subject, 
         if (*at == '<')
             buf_add_text(out,
                          units_format(UNIT_BYTES, (uint64_t)json_stored_number(event, key)).text);
+        else if (*at == '[')
+            buf_add_text(out, text_plural((size_t)json_stored_number(event, key)));
         else if (json_is_integer(json_object_get(event, key)))
             buf_printf(out, "%lld", (long long)json_stored_number(event, key));
         else

@@ -232,6 +232,29 @@ static void summarise_files(const struct digest *digest, struct strv *lines)
     add_line(lines, "protected", 0, 1, strv_join(&protected, ", "));
 }
 
+static char *describe_traffic(const char *host, const json_t *sums)
+{
+    size_t connections = (size_t)json_stored_number(sums, "connections");
+    size_t requests = (size_t)json_stored_number(sums, "requests");
+
+    return text_format(
+        "%s: %zu connection%s, %zu request%s, %s up, %s down", host, connections,
+        text_plural(connections), requests, text_plural(requests),
+        units_format(UNIT_BYTES, (uint64_t)json_stored_number(sums, "sent")).text,
+        units_format(UNIT_BYTES, (uint64_t)json_stored_number(sums, "received")).text);
+}
+
+static char *describe_end(const json_t *end)
+{
+    uint64_t milliseconds = (uint64_t)json_stored_number(end, "milliseconds");
+    uint64_t grain = milliseconds > 600000 ? 60000 : milliseconds > 10000 ? 1000 : 1;
+
+    if (!end)
+        return text_copy("not yet, or berm was killed");
+    return text_format("%s, after %s", event_text(end, "text"),
+                       units_format(UNIT_MILLISECONDS, milliseconds - milliseconds % grain).text);
+}
+
 void digest_summarise(const struct digest *digest, struct strv *lines)
 {
     AUTO_JSON *stopped = json_array();
@@ -240,28 +263,12 @@ void digest_summarise(const struct digest *digest, struct strv *lines)
     json_t *value;
 
     add_line(lines, "run", 0, 1, event_subject(digest->start));
-    uint64_t milliseconds = (uint64_t)json_stored_number(digest->end, "milliseconds");
-    add_line(
-        lines, "ended", 0, 1,
-        digest->end
-            ? text_format("%s, after %s", event_text(digest->end, "text"),
-                          units_format(UNIT_MILLISECONDS,
-                                       milliseconds - milliseconds % (milliseconds > 600000  ? 60000
-                                                                      : milliseconds > 10000 ? 1000
-                                                                                             : 1))
-                              .text)
-            : text_copy("not yet, or berm was killed"));
+    add_line(lines, "ended", 0, 1, describe_end(digest->end));
     add_line(lines, "commands", 0, 1, list_counts(digest->programs));
     summarise_files(digest, lines);
     json_object_foreach (digest->hosts, key, value)
-        add_line(
-            lines, "network", index++, json_object_size(digest->hosts),
-            text_format(
-                "%s: %lld connections, %lld requests, %s up, %s down", key,
-                (long long)json_stored_number(value, "connections"),
-                (long long)json_stored_number(value, "requests"),
-                units_format(UNIT_BYTES, (uint64_t)json_stored_number(value, "sent")).text,
-                units_format(UNIT_BYTES, (uint64_t)json_stored_number(value, "received")).text));
+        add_line(lines, "network", index++, json_object_size(digest->hosts),
+                 describe_traffic(key, value));
     add_line(lines, "secrets", 0, 1, list_counts(digest->secrets));
     add_line(lines, "approvals", 0, 1, list_counts(digest->approvals));
     json_object_foreach (digest->stopped, key, value)

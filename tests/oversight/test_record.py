@@ -100,6 +100,7 @@ def test_apply_undo_and_discard_are_recorded_and_the_log_outlives_them(world):
     assert [(event["event"], event.get("state")) for event in events[-4:]] == [
         ("apply", "begun"), ("apply", "done"), ("undo", None), ("discard", None)]
     assert events[-4]["paths"] == ["new"]
+    assert "done: 1 file, 0 commits" in world.berm("log", "a").stdout
     world.run("echo x > new", "--name", "b", "--rm")
     assert world.states() == {}
     assert [report["state"] for report in world.json("log", "--verify", "--all")] == ["intact"] * 2
