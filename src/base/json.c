@@ -105,6 +105,13 @@ int64_t json_stored_number(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+int64_t json_stored_sum(const json_t *object, const char *key, uint64_t more)
+{
+    int64_t count = GREATER(json_stored_number(object, key), 0);
+
+    return count + (int64_t)LESSER(more, (uint64_t)(INT64_MAX - count));
+}
+
 int json_read_file(int dir, const char *name, int version, json_t **object, struct error *err)
 {
     AUTO_BUF text = {0};

@@ -20,6 +20,9 @@ char *json_stored_text(const json_t *object, const char *key);
 void json_stored_list(const json_t *object, const char *key, struct strv *list);
 int64_t json_stored_number(const json_t *object, const char *key);
 
+/* A stored count plus `more`. A damaged file may hold any number, so this stops at INT64_MAX. */
+int64_t json_stored_sum(const json_t *object, const char *key, uint64_t more);
+
 /* Reads an object whose "version" is at most `version`. A missing file leaves ENOENT in `err`. */
 int json_read_file(int dir, const char *name, int version, json_t **object, struct error *err);
 int json_write_file(int dir, const char *name, const json_t *object, bool durable,

@@ -13,8 +13,7 @@
 static void add_to(json_t *table, const char *key, uint64_t amount)
 {
     if (json_object_get(table, key) || json_object_size(table) < ENTRIES_MAX)
-        json_object_set_new(table, key,
-                            json_integer(json_stored_number(table, key) + (json_int_t)amount));
+        json_object_set_new(table, key, json_integer(json_stored_sum(table, key, amount)));
 }
 
 static void add_stopped(struct digest *digest, json_t *event)

@@ -35,7 +35,7 @@ static void add_counts(struct buf *line, const json_t *tables)
         size_t i;
 
         json_array_foreach (tables, i, table)
-            sum += json_stored_number(table, *kind);
+            sum = json_stored_sum(table, *kind, (uint64_t)sum);
         AUTO_FREE char *what = text_format("row%s %s", text_plural((size_t)sum), *kind);
         add_count(line, sum, what);
     }
