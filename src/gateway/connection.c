@@ -56,6 +56,9 @@ static void connection_free(struct connection *connection, bool reset)
 
     if (connection->free_session)
         connection->free_session(connection);
+    /* No request has come that could be told of it. */
+    if (connection->failure_untold && !connection->inspected)
+        report_failure(&gateway->reports, &connection->place, &connection->route.failure);
     if (connection->opened)
         report_end(connection);
     report_free_ticket(&gateway->reports, &connection->ticket);
@@ -305,7 +308,7 @@ static enum outcome await_other_protocol(struct connection *connection)
     connection->failure_untold = progress == PROGRESS_FAILED;
     if (connection->failure_untold &&
         !(connection->gateway->tape && awaits_client(connection, BANNER_PATIENCE)))
-        return connection_refuse(connection, connection->route.failure);
+        return OUTCOME_RESET;
     if (progress != PROGRESS_DONE)
         return OUTCOME_IDLE;
     ssize_t got = stream_receive(&connection->server, first, sizeof(first), MSG_PEEK);

@@ -283,6 +283,12 @@ def test_a_client_that_is_slow_to_begin_is_recorded_and_replayed_like_any(world,
     assert plain.connections == listens
 
 
+def test_a_failure_that_a_silent_client_does_not_wait_for_is_still_logged(world, servers, tape):
+    servers.web()
+    record(world, tape, f"bash -c 'exec 3<> /dev/tcp/api.test/9; {CURL}'", "--allow", "api.test:9")
+    assert len(world.events(kind="unreachable", port=9)) == 1
+
+
 def test_a_large_upload_is_recorded_in_pieces(world, servers, tape):
     web = servers.web()
     script = f"head -c 18000000 /dev/zero | {CURL}/up -T -"
