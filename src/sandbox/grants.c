@@ -110,27 +110,10 @@ static enum walk_step hide_socket_or_blind_spot(const struct walk_entry *entry, 
 }
 
 /*
- * Hides the host's sockets, and each directory in which one or a secret could have been missed:
- * one run can take its permissions away, and the next give them back.
+ * A tree that is written straight through cannot be an overlay, which would keep sockets out. They
+ * are hidden, and so is each directory in which one or a secret could have been missed: one run can
+ * take its permissions away, and the next give them back.
  */
-static void search_grant(struct layout *layout, const char *real)
-{
-    AUTO_FD dir = strv_has(&layout->searched, real) ? -1 : dir_open(real);
-
-    if (dir < 0)
-        return;
-    strv_add(&layout->searched, real);
-    dir_walk(dir, hide_socket_or_blind_spot, &(struct search){layout, real});
-}
-
-void layout_hide_if_barred(struct layout *layout, const char *path)
-{
-    if (layout->direct.count > 0 && access(path, F_OK) < 0 && errno == EACCES)
-        STRV_EACH (real, &layout->direct)
-            search_grant(layout, real);
-}
-
-/* A tree that is written straight through cannot be an overlay, which would keep sockets out. */
 static int guard_write_grant(struct layout *layout, const char *real, struct error *err)
 {
     bool sockets_guarded = landlock_guards_sockets(&layout->plan);
@@ -138,9 +121,12 @@ static int guard_write_grant(struct layout *layout, const char *real, struct err
     if (dir_is_blind_spot(AT_FDCWD, real, 0))
         return FAIL(err, "its mode keeps berm from looking for secrets and sockets in it");
     /* The workspace's secrets can be at any depth. */
-    if (!sockets_guarded || path_below(real, layout->sandbox->workspace))
-        search_grant(layout, real);
-    if (!sockets_guarded && strv_has(&layout->searched, real))
+    AUTO_FD dir =
+        !sockets_guarded || path_below(real, layout->sandbox->workspace) ? dir_open(real) : -1;
+    if (dir < 0)
+        return 0;
+    dir_walk(dir, hide_socket_or_blind_spot, &(struct search){layout, real});
+    if (!sockets_guarded)
         strv_printf(&layout->warnings,
                     "a socket that the host makes under %s from now on can be reached "
                     "from inside; preventing that takes Landlock 9, without nesting",

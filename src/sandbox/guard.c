@@ -122,6 +122,16 @@ int layout_guard_berm(struct layout *layout, struct error *err)
         TRY(guard(layout, path, &hidden, err));
     STRV_EACH (path, &hidden)
         layout_hide(layout, path);
-    pin_masks(layout);
     return guard_obeyed(layout, &hidden, err);
+}
+
+int layout_settle_masks(struct layout *layout, struct error *err)
+{
+    if (layout->unsearched.count > 0) {
+        error_set(err, 0, "cannot look for secrets in %s: its mode or depth forbids that",
+                  layout->unsearched.items[0]);
+        return HINT(err, "make it readable and searchable, as with chmod u+rx");
+    }
+    pin_masks(layout);
+    return 0;
 }

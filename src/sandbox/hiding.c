@@ -65,19 +65,44 @@ void layout_hide_target(struct layout *layout, const char *path)
         layout_hide(layout, real);
 }
 
+static bool holds_a_grant(const struct layout *layout, const char *path)
+{
+    STRV_EACH (granted, &layout->granted)
+        if (path_below(granted, path))
+            return true;
+    return path_below(layout->sandbox->workspace, path);
+}
+
+void layout_hide_blind_spot(struct layout *layout, const char *path)
+{
+    if (layout_hides(layout, path))
+        return;
+    if (holds_a_grant(layout, path))
+        strv_add(&layout->unsearched, path);
+    else
+        layout_hide(layout, path);
+}
+
+void layout_hide_if_barred(struct layout *layout, const char *path)
+{
+    AUTO_FREE char *bar = layout_find_bar(layout, path);
+
+    if (bar && is_users(layout, bar) && dir_is_blind_spot(AT_FDCWD, bar, 0))
+        layout_hide_blind_spot(layout, bar);
+}
+
 void layout_hide_all_but_granted(struct layout *layout, const char *path)
 {
-    bool holds_a_grant = path_below(layout->sandbox->workspace, path);
     AUTO_STRV names = {0};
 
     if (strv_has(&layout->granted, path) || text_equal(path, layout->sandbox->workspace))
         return;
-    STRV_EACH (granted, &layout->granted)
-        holds_a_grant |= path_below(granted, path) != NULL;
-    if (!holds_a_grant) {
+    if (!holds_a_grant(layout, path)) {
         layout_hide(layout, path);
         return;
     }
+    if (dir_is_blind_spot(AT_FDCWD, path, 0))
+        layout_hide_blind_spot(layout, path);
     AUTO_FD dir = dir_open(path);
     dir_list(dir, SIZE_MAX, &names);
     STRV_EACH (name, &names) {
@@ -127,7 +152,7 @@ static enum walk_step hide_match(const struct walk_entry *entry, void *context)
     if (worth_entering && dir_is_blind_spot(entry->dir, entry->name, entry->depth)) {
         AUTO_FREE char *path = path_join(search->top, entry->path);
 
-        layout_hide_all_but_granted(search->layout, path);
+        layout_hide_blind_spot(search->layout, path);
     }
     return worth_entering ? WALK_ON : WALK_SKIP;
 }
@@ -137,7 +162,7 @@ static void hide_matches(struct layout *layout, const char *top, const struct st
     AUTO_FD dir = patterns->count > 0 ? dir_open(top) : -1;
 
     if (patterns->count > 0 && dir_is_blind_spot(AT_FDCWD, top, 0))
-        layout_hide_all_but_granted(layout, top);
+        layout_hide_blind_spot(layout, top);
     if (dir >= 0)
         dir_walk(dir, hide_match, &(struct search){layout, top, patterns});
 }

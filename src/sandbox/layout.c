@@ -16,37 +16,56 @@
 
 #define STRICT_TMP_SIZE (64 * MIB)
 
-char *layout_resolve(struct layout *layout, const char *path, const struct strv *untrusted,
-                     bool mirror)
+/* After a failure, `real` is the directory that it got to. */
+static int follow(struct layout *layout, const char *path, const struct strv *untrusted,
+                  bool mirror, char **real)
 {
-    AUTO_FREE char *real = text_copy("/");
     AUTO_FREE char *rest = text_copy(path);
 
+    *real = text_copy("/");
     for (unsigned links = 0, at = 0; rest[at += (unsigned)strspn(rest + at, "/")];) {
         AUTO_FREE char *name = text_slice(rest + at, strcspn(rest + at, "/"));
-        AUTO_FREE char *next = path_absolute(real, name);
+        AUTO_FREE char *next = path_absolute(*real, name);
         AUTO_BUF target = {0};
 
         at += (unsigned)strlen(name);
         if (file_read_link(AT_FDCWD, next, &target) < 0) {
             if (errno != EINVAL)
-                return NULL;
-            text_replace(&real, next);
+                return -1;
+            text_replace(real, next);
             continue;
         }
         if (++links > 40 || (untrusted && path_below_any(next, untrusted))) {
             errno = ELOOP;
-            return NULL;
+            return -1;
         }
         if (mirror)
             jail_plan_mount(&layout->plan, MOUNT_LINK, next, target.data);
         if (target.data[0] == '/')
-            text_replace(&real, "/");
+            text_replace(real, "/");
         buf_add_text(&target, rest + at);
         text_replace(&rest, target.data);
         at = 0;
     }
-    return TAKE(real);
+    return 0;
+}
+
+char *layout_resolve(struct layout *layout, const char *path, const struct strv *untrusted,
+                     bool mirror)
+{
+    AUTO_FREE char *real = NULL;
+
+    return follow(layout, path, untrusted, mirror, &real) < 0 ? NULL : TAKE(real);
+}
+
+char *layout_find_bar(struct layout *layout, const char *path)
+{
+    AUTO_FREE char *reached = NULL;
+    struct stat st;
+
+    if (file_stat(AT_FDCWD, path, &st, 0) == 0 || errno != EACCES)
+        return NULL;
+    return follow(layout, path, NULL, false, &reached) < 0 ? TAKE(reached) : NULL;
 }
 
 void layout_offer(struct layout *layout, enum mount_kind kind, const char *target,
@@ -181,6 +200,7 @@ static int make_whole(struct layout *layout, struct error *err)
     TRY(layout_hide_by_policy(layout, err));
     TRY(layout_guard_berm(layout, err));
     TRY(layout_hide_secrets(layout, err));
+    TRY(layout_settle_masks(layout, err));
     if (!layout->image || !layout->image->hosted)
         return layout_add_caches(layout, err);
     layout_finish_hosted(layout);
@@ -207,7 +227,7 @@ void layout_free(struct layout *layout)
     free(TAKE(layout->inner_home));
     strv_free(&layout->writable);
     strv_free(&layout->direct);
-    strv_free(&layout->searched);
+    strv_free(&layout->unsearched);
     strv_free(&layout->granted);
     strv_free(&layout->obeyed);
     strv_free(&layout->warnings);

@@ -24,11 +24,11 @@ struct layout {
     char *inner_home;     /* the same, unless an image has its own */
     struct strv writable; /* every host tree in which this sandbox could make a link */
     struct strv direct;   /* the write grants, free of links */
-    struct strv searched; /* those of them that have been searched for what to hide */
     struct strv granted;  /* what `read` and `write` name, free of links */
     struct strv obeyed;   /* more files that the host runs or trusts for this sandbox */
     struct strv warnings;
-    struct script script; /* for a TIER_KIND_SCRIPT */
+    struct strv unsearched; /* directories that may hold a secret, and cannot be hidden whole */
+    struct script script;   /* for a TIER_KIND_SCRIPT */
 };
 
 /* Fills in the rest from the first group of fields, and notes in the sandbox what it hides. */
@@ -51,6 +51,7 @@ void layout_hold_heads(struct layout *layout);
 int layout_guard_berm(struct layout *layout, struct error *err);
 int layout_hide_by_policy(struct layout *layout, struct error *err);
 int layout_hide_secrets(struct layout *layout, struct error *err);
+int layout_settle_masks(struct layout *layout, struct error *err); /* after all that hides */
 
 /* Mounts something of berm's at a `target` below /run. */
 void layout_offer(struct layout *layout, enum mount_kind kind, const char *target,
@@ -65,8 +66,9 @@ void layout_hide(struct layout *layout, const char *path);
 
 /* The same for what is at or below `path`, apart from the workspace and what a grant names. */
 void layout_hide_all_but_granted(struct layout *layout, const char *path);
-/* If a mode keeps berm from a secret at `path`, hides each directory in a write grant that could.
- */
+/* Hides a directory that cannot be searched. If a grant needs it, the launch will fail. */
+void layout_hide_blind_spot(struct layout *layout, const char *path);
+/* The same for the one whose mode keeps berm from a secret at `path`, if there is one. */
 void layout_hide_if_barred(struct layout *layout, const char *path);
 /* Whether `path`, or a directory that it lies in, has been made absent. */
 bool layout_hides(const struct layout *layout, const char *path);
@@ -79,3 +81,5 @@ void layout_hide_target(struct layout *layout, const char *path);
  */
 char *layout_resolve(struct layout *layout, const char *path, const struct strv *untrusted,
                      bool mirror);
+/* The directory on the way to `path` that cannot be entered, free of links, or NULL. */
+char *layout_find_bar(struct layout *layout, const char *path);

@@ -151,6 +151,7 @@ int layout_make_narrow(struct layout *layout, struct error *err)
     TRY(layout_guard_berm(layout, err));
     if (has_files)
         TRY(layout_hide_secrets(layout, err));
+    TRY(layout_settle_masks(layout, err));
     strv_add(&script->written, sandbox->workspace);
     strv_merge(&script->written, &layout->direct);
     state_written(sandbox->state, &script->written);

@@ -26,6 +26,27 @@ static void mask_config(const struct config_file *file, void *context)
         strv_add_once(&layout->sandbox->secrecy.scrubbed, file->inside);
 }
 
+/* An earlier run with a write grant may have barred the way, and this one could open it again. */
+static void hide_barred(struct layout *layout)
+{
+    const char *workspace = layout->sandbox->workspace;
+    AUTO_STRV written = {0};
+
+    STRV_EACH (nested, &layout->survey->configs) {
+        AUTO_FREE char *path = path_join(workspace, nested);
+
+        layout_hide_if_barred(layout, path);
+    }
+    if (layout->survey->barred.count > 0)
+        state_written(layout->sandbox->state, &written);
+    STRV_EACH (dir, &layout->survey->barred) {
+        AUTO_FREE char *path = path_join(workspace, dir);
+
+        if (path_below_any(path, &written) && dir_is_blind_spot(AT_FDCWD, path, 0))
+            layout_hide_blind_spot(layout, path);
+    }
+}
+
 static int scrub_configs(struct layout *layout, struct error *err)
 {
     const struct sandbox *sandbox = layout->sandbox;
@@ -127,6 +148,7 @@ int layout_hide_secrets(struct layout *layout, struct error *err)
     AUTO_BUF skipped = {0};
     const char *example = NULL;
 
+    hide_barred(layout);
     TRY(scrub_configs(layout, err));
     strv_sort(&secrecy->hidden);
     strv_free(&secrecy->revealed);

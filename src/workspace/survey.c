@@ -43,6 +43,9 @@ static enum walk_step note_entry(const struct walk_entry *entry, void *context)
     if (entry->depth > 0 && text_equal(entry->name, ".git") &&
         !strstr(entry->path, "node_modules/") && survey->repositories.count < REPOSITORIES_MAX)
         strv_add_owned(&survey->repositories, path_parent(entry->path));
+    if (S_ISDIR(entry->st.st_mode) && entry->st.st_uid == tally->uid &&
+        ~entry->st.st_mode & (S_IRUSR | S_IXUSR))
+        strv_add(&survey->barred, entry->path);
     if (S_ISREG(entry->st.st_mode))
         sqlite_file_note(&survey->databases, entry->path);
     if (S_ISDIR(entry->st.st_mode) && entry->st.st_dev != tally->device)
@@ -92,6 +95,7 @@ static bool load(int cache, const char *key, struct survey *survey)
         return false;
     json_stored_list(object, "env_files", &survey->env_files);
     json_stored_list(object, "configs", &survey->configs);
+    json_stored_list(object, "barred", &survey->barred);
     json_stored_list(object, "databases", &survey->databases);
     json_stored_list(object, "repositories", &survey->repositories);
     json_stored_list(object, "foreign", &survey->foreign);
@@ -130,6 +134,7 @@ static int take(int workspace, int cache, const char *key, const struct strv *kn
         "top_changed", (json_int_t)survey->top_changed, "env_files",
         json_store_list(&survey->env_files), "foreign", json_store_list(&survey->foreign));
     json_object_set_new(object, "configs", json_store_list(&survey->configs));
+    json_object_set_new(object, "barred", json_store_list(&survey->barred));
     json_object_set_new(object, "databases", json_store_list(&survey->databases));
     json_object_set_new(object, "repositories", json_store_list(&survey->repositories));
     json_write_file(cache, key, object, false, &ignored);
@@ -168,6 +173,7 @@ void survey_free(struct survey *survey)
 {
     strv_free(&survey->env_files);
     strv_free(&survey->configs);
+    strv_free(&survey->barred);
     strv_free(&survey->databases);
     strv_free(&survey->repositories);
     strv_free(&survey->foreign);

@@ -11,6 +11,7 @@
 struct survey {
     struct strv env_files; /* at the top */
     struct strv configs;   /* .npmrc and .git/config below the top */
+    struct strv barred;    /* the user's own directories whose mode kept the survey out */
     struct strv databases; /* what may be SQLite files, going by their names */
     struct strv foreign;   /* of another owner or group, which a rootless overlay cannot change */
     bool mostly_foreign;   /* too many or too large to list */

@@ -293,6 +293,45 @@ def test_one_run_cannot_put_a_secret_out_of_berms_sight_for_the_next(world, secr
     assert result.stdout == ""
 
 
+def test_one_run_cannot_move_a_credential_out_of_berms_sight_for_the_next(world):
+    world.write({"sub/in/.npmrc": "_authToken=SECRET"})
+    world.run("perl -e 'rename shift, shift' sub/in sub/node_modules", "--write", "sub")
+    assert world.run("grep -rs SECRET . || true").stdout == ""
+
+
+@pytest.mark.parametrize("files, mode", [(0, "0"), (0, "300"), (450, "0")])
+def test_a_barred_credential_stays_out_of_a_later_run_without_the_grant(world, files, mode):
+    world.write({"sub/in/a/.npmrc": "_authToken=SECRET", **{f"many/{n}": "" for n in range(files)}})
+    world.run(f"chmod {mode} sub/in", "--write", "sub")
+    result = world.run("chmod 700 sub/in || true; cat sub/in/a/.npmrc || true")
+    world.host("chmod 700 sub/in")
+    assert "SECRET" not in result.stdout and world.states() == {}
+
+
+def test_a_barred_secret_stays_out_of_a_read_grant(world):
+    """A nested user namespace's root passes over modes."""
+    world.write({".local/share/keyrings/key": "SECRET"}, world.home)
+    world.host("chmod 0 ~/.local/share")
+    result = world.run("unshare -r cat ~/.local/share/keyrings/key || true", "--read", "~",
+                       "--nesting")
+    world.host("chmod 700 ~/.local/share")
+    assert result.stdout == ""
+
+
+@pytest.mark.parametrize("granted, flags", [
+    (".ssh/known_hosts", []), ("out/known_hosts", ["--hide", "*.key"]),
+    ("out", ["--hide", "*.key"])])
+def test_a_directory_that_can_be_neither_searched_nor_hidden_stops_the_launch(world, granted,
+                                                                              flags):
+    barred = granted.partition("/")[0]
+    world.write({f"{barred}/id.key": "SECRET", f"{barred}/known_hosts": ""}, world.home)
+    world.host(f"chmod 300 ~/{barred}")
+    result = world.run(f"cat ~/{barred}/id.key", "--read", "~", "--read", f"~/{granted}", *flags,
+                       status=None)
+    world.host(f"chmod 700 ~/{barred}")
+    assert (result.stdout, result.returncode) == ("", 125) and "its mode" in result.stderr
+
+
 def test_a_credential_is_not_forgotten_while_its_directory_is_barred(world):
     world.write({"sub/in/.npmrc": "_authToken=SECRET", **{f"many/{n}": "" for n in range(450)}})
     world.run("true", "--rm")
