@@ -79,12 +79,15 @@ static bool may_be_submodules(const char *rest)
     return path_below(rest, "modules") != NULL;
 }
 
-static bool is_git_dir(const struct level *level)
+/* A sandbox can put a HEAD anywhere, so a repository that the host has is never taken for bulk. */
+static bool is_bulk(const struct level *parent, const char *name)
 {
+    AUTO_FREE char *own_head = path_join(name, "HEAD");
     struct stat st;
 
-    return file_exists(level->upper, "HEAD") || file_exists(level->host, "HEAD") ||
-           stack_find(&level->lower, "HEAD", &st);
+    return (file_exists(parent->upper, "HEAD") || file_exists(parent->host, "HEAD") ||
+            stack_find(&parent->lower, "HEAD", &st)) &&
+           !file_exists(parent->host, own_head);
 }
 
 /*
@@ -97,7 +100,7 @@ static bool is_routine_dir(const struct level *parent, const char *path)
 
     if (rest && may_be_submodules(rest))
         return words_have(WORDS("objects", "refs"), path_name(rest)) &&
-               (is_git_dir(parent) || text_ends(rest, "/logs/refs"));
+               (is_bulk(parent, path_name(rest)) || text_ends(rest, "/logs/refs"));
     return rest && !text_equal(rest, "hooks");
 }
 

@@ -58,7 +58,8 @@ def test_a_submodules_hooks_and_settings_are_told_of_and_its_routine_is_not(worl
     world.run(f"{update} && cd {name} && git checkout -qb hooks/config && "
               "git commit -q --allow-empty -m v2 && git gc -q")
     assert world.alerts() == []
-    world.run(f"install /dev/null {inside}/hooks/pre-commit; git -C {name} config core.pager x")
+    world.run(f"install /dev/null {inside}/hooks/pre-commit; git -C {name} config core.pager x; "
+              f"touch {inside}/../HEAD")
     assert protected_changes(world) == {f"{inside}/hooks/pre-commit", f"{inside}/config"}
     assert set(world.alerts()) == {"protected"}
     world.host(f"rm -rf .git/modules {name}")
