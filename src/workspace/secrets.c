@@ -8,8 +8,6 @@
 #include "base/path.h"
 #include "base/text.h"
 
-#define CONFIGS_MAX 10000
-
 const char *const secrets_usual_names[] = {".env",
                                            ".env.local",
                                            ".env.development",
@@ -233,7 +231,10 @@ bool secrets_scrub(const char *path, const struct buf *text, struct buf *clean)
 
 int secrets_read_configs(struct strv *paths, const struct config_reading *how, struct error *err)
 {
-    for (size_t i = 0; i < LESSER(paths->count, CONFIGS_MAX); i++) {
+    for (size_t i = 0; i < paths->count; i++) {
+        if (paths->count > SECRETS_CONFIGS_MAX)
+            return FAIL(err, "%s has more than %d configuration files to check for credentials",
+                        how->workspace, SECRETS_CONFIGS_MAX);
         const char *named = paths->items[i];
         AUTO_FREE char *real = path_real(named);
         const char *inside = real ? path_below(real, how->workspace) : NULL;

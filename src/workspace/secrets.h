@@ -6,6 +6,7 @@
 #include "workspace/repo.h"
 
 #define SECRETS_FILE_MAX ((size_t)16 << 20)
+#define SECRETS_CONFIGS_MAX 10000
 
 /* Hidden even while the host lacks them, since it may make one while the sandbox runs. */
 extern const char *const secrets_usual_names[];

@@ -1,5 +1,6 @@
 #include "workspace/survey.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "base/dir.h"
@@ -24,10 +25,37 @@ struct tally {
     uid_t uid;
     gid_t gid;
     dev_t device;
+    unsigned other_depth; /* of the other file system that is being walked, or UINT_MAX */
     size_t entries;
     uint64_t foreign_bytes;
 };
 
+/* On overlayfs only directories have the device of their mount, so a file goes by its parent. */
+static bool is_on_other_device(const struct walk_entry *entry, struct tally *tally)
+{
+    if (entry->depth <= tally->other_depth)
+        tally->other_depth = S_ISDIR(entry->st.st_mode) && entry->st.st_dev != tally->device
+                                 ? entry->depth
+                                 : UINT_MAX;
+    return tally->other_depth != UINT_MAX;
+}
+
+static void note_owner(const struct walk_entry *entry, struct tally *tally)
+{
+    struct survey *survey = tally->survey;
+
+    if (survey->mostly_foreign ||
+        (entry->st.st_uid == tally->uid && entry->st.st_gid == tally->gid))
+        return;
+    tally->foreign_bytes += (uint64_t)entry->st.st_blocks * 512;
+    strv_add(&survey->foreign, entry->path);
+    if (survey->foreign.count <= FOREIGN_MAX && tally->foreign_bytes <= FOREIGN_BYTES_MAX)
+        return;
+    strv_free(&survey->foreign);
+    survey->mostly_foreign = true;
+}
+
+/* A private copy takes in foreign trees and other file systems, so those are walked too. */
 static enum walk_step note_entry(const struct walk_entry *entry, void *context)
 {
     struct tally *tally = context;
@@ -37,7 +65,7 @@ static enum walk_step note_entry(const struct walk_entry *entry, void *context)
     survey->sources +=
         !text_starts(entry->path, ".git/") && !text_starts(entry->path, "node_modules/");
     if (entry->depth > 0 && !strstr(entry->path, "node_modules/") &&
-        survey->configs.count < FOREIGN_MAX &&
+        survey->configs.count <= SECRETS_CONFIGS_MAX &&
         (text_equal(entry->name, ".npmrc") || text_ends(entry->path, "/.git/config")))
         strv_add(&survey->configs, entry->path);
     if (entry->depth > 0 && text_equal(entry->name, ".git") &&
@@ -48,19 +76,10 @@ static enum walk_step note_entry(const struct walk_entry *entry, void *context)
         strv_add(&survey->barred, entry->path);
     if (S_ISREG(entry->st.st_mode))
         sqlite_file_note(&survey->databases, entry->path);
-    if (S_ISDIR(entry->st.st_mode) && entry->st.st_dev != tally->device)
-        return WALK_SKIP;
+    if (!is_on_other_device(entry, tally))
+        note_owner(entry, tally);
     /* git never rewrites an object, so only the directories that take new ones matter. */
-    enum walk_step next = text_starts(entry->path, ".git/objects/") ? WALK_SKIP : WALK_ON;
-    if (entry->st.st_uid == tally->uid && entry->st.st_gid == tally->gid)
-        return next;
-    tally->foreign_bytes += (uint64_t)entry->st.st_blocks * 512;
-    strv_add(&survey->foreign, entry->path);
-    if (survey->foreign.count <= FOREIGN_MAX && tally->foreign_bytes <= FOREIGN_BYTES_MAX)
-        return next;
-    strv_free(&survey->foreign);
-    survey->mostly_foreign = true;
-    return WALK_STOP;
+    return text_starts(entry->path, ".git/objects/") ? WALK_SKIP : WALK_ON;
 }
 
 static int list_env_files(int workspace, struct survey *survey)
@@ -116,7 +135,8 @@ static void keep_configs(int workspace, const struct strv *known, struct survey 
 static int take(int workspace, int cache, const char *key, const struct strv *known_configs,
                 struct survey *survey)
 {
-    struct tally tally = {.survey = survey, .uid = geteuid(), .gid = getegid()};
+    struct tally tally = {
+        .survey = survey, .uid = geteuid(), .gid = getegid(), .other_depth = UINT_MAX};
     struct error ignored;
     struct stat st;
 

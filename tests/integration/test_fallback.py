@@ -46,6 +46,21 @@ def test_a_workspace_of_another_group_is_copied(world, other_group):
     assert world.read(".env") == "SECRET"
 
 
+def test_a_copy_has_no_credential_however_late_it_comes_in_the_search(world, other_group):
+    world.write({f"{name}/{n}": "" for name in "ab" for n in range(2100)} |
+                {f"{name}/{n}.d/.npmrc": "_authToken=SECRET\n" for name in "ab" for n in range(3)})
+    world.host(f"chgrp -R {other_group} .")
+    result = world.run("cat */*.d/.npmrc")
+    assert "private copy" in result.stderr and result.stdout == ""
+
+
+def test_a_copy_has_no_credential_from_a_submount(world):
+    result = in_namespace(
+        world, "mount -t tmpfs none docs; printf 'a=1\\n_authToken=SECRET\\n' > docs/.npmrc",
+        "$BERM run -- cat docs/.npmrc")
+    assert result.stdout == "a=1\n"
+
+
 def test_a_submount_falls_back_to_a_copy(world):
     result = in_namespace(world, "mount -t tmpfs none docs; echo mounted > docs/file", """
         $BERM run -- sh -c 'cat docs/file; echo new > docs/file'; cat docs/file

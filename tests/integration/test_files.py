@@ -240,6 +240,12 @@ def test_credentials_are_taken_out_of_git_and_npm_configuration(world):
     assert snapshot(world.project, skip=()) == before
 
 
+def test_more_configuration_than_can_be_checked_stops_the_launch(world):
+    with open(world.project / ".git/config", "a") as config:
+        config.writelines(f"[include]\npath = {n}\n" for n in range(10_000))
+    assert "more than 10000 configuration files" in world.run("true", status=125).stderr
+
+
 def test_a_sandbox_does_not_see_another(world):
     first = world.live()
     first.do("echo one > file; echo one > ~/file; echo one > /tmp/file")
