@@ -234,8 +234,10 @@ static int parse_address(const struct key *key, const char *value, char **item, 
     if (is_sink && (url.user || url.query))
         return FAIL(err, "a sink's credentials belong in OTEL_EXPORTER_OTLP_HEADERS");
     if (is_sink && text_starts(url.scheme, "http") && text_equal(url.path, "/")) {
+        AUTO_FREE char *base = text_slice(value, strcspn(value, "#"));
+
         free(*item);
-        *item = text_format("%s%sv1/logs", value, text_ends(value, "/") ? "" : "/");
+        *item = text_format("%s%sv1/logs", base, text_ends(base, "/") ? "" : "/");
     }
     return 0;
 }
