@@ -122,23 +122,22 @@ static int write_file(const struct request *request, const char *path, byte_sour
     return write_metadata(request->http, fd) < 0 ? files_fail("set the metadata of", path, err) : 0;
 }
 
+/* `written` has an entry for each path, in their order. */
 static int store(const struct request *request, const char *given, byte_source *source,
                  void *context, json_t *written, struct error *err)
 {
     AUTO_FREE char *path = NULL;
 
     TRY(files_resolve(request, given, &path, err));
-    if (json_array_size(written) == FILES_MAX)
+    if (json_object_size(written) == FILES_MAX)
         return HTTP_FAIL(err, 400, "an upload may have %d files", FILES_MAX);
-    for (size_t i = 0; i < json_array_size(written); i++)
-        if (text_equal(json_string_value(json_object_get(json_array_get(written, i), "path")),
-                       path))
-            return HTTP_FAIL(err, 400, "'%s' is twice in one upload; only the first was written",
-                             path);
+    if (json_object_get(written, path))
+        return HTTP_FAIL(err, 400, "'%s' is twice in one upload; only the first was written", path);
     TRY(write_file(request, path, source, context, err));
-    json_array_append_new(written, json_pack("{so so ss so*}", "path", json_report_text(path),
-                                             "name", json_report_text(path_name(path)), "type",
-                                             "file", "metadata", files_metadata(path)));
+    json_object_set_new_nocheck(written, path,
+                                json_pack("{so so ss so*}", "path", json_report_text(path), "name",
+                                          json_report_text(path_name(path)), "type", "file",
+                                          "metadata", files_metadata(path)));
     return 0;
 }
 
@@ -158,13 +157,24 @@ static int store_form(const struct request *request, const char *path, struct bo
     return more;
 }
 
+static json_t *values_of(json_t *object)
+{
+    json_t *values = json_array();
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (object, key, value)
+        json_array_append(values, value);
+    return values;
+}
+
 int files_upload(struct request *request, struct error *err)
 {
     const struct fields *fields = &request->http->fields;
     const char *encoding = fields_get(fields, "content-encoding") ?: "identity";
     AUTO(body_free) struct body body = {request->http, strcasecmp(encoding, "gzip") == 0};
     AUTO_FREE char *path = http_query(request->http, "path");
-    AUTO_JSON *written = json_array();
+    AUTO_JSON *written = json_object();
 
     if (!body.gzipped && strcasecmp(encoding, "identity") != 0)
         return HTTP_FAIL(err, 400, "unsupported Content-Encoding: only gzip is known");
@@ -181,6 +191,6 @@ int files_upload(struct request *request, struct error *err)
         return HTTP_FAIL(err, 400, "path query parameter is required for raw body upload");
     else
         TRY(store(request, path, read_body, &body, written, err));
-    http_reply_json(request->http, 200, TAKE(written));
+    http_reply_json(request->http, 200, values_of(written));
     return 0;
 }

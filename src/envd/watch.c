@@ -38,7 +38,7 @@ struct watch {
     struct {
         struct watched_dir *items;
         size_t count;
-    } dirs;
+    } dirs; /* by id, as the kernel gives those out in rising order */
     json_t *events;
 };
 
@@ -54,12 +54,17 @@ static void watch_free(struct watch *watch)
     json_release(&watch->events);
 }
 
+static int compare_ids(const void *id, const void *dir)
+{
+    return *(const int *)id - ((const struct watched_dir *)dir)->id;
+}
+
 static struct watched_dir *find_dir(const struct watch *watch, int id)
 {
-    FOR_EACH (dir, &watch->dirs)
-        if (dir->id == id)
-            return dir;
-    return NULL;
+    if (watch->dirs.count == 0)
+        return NULL;
+    return bsearch(&id, watch->dirs.items, watch->dirs.count, sizeof(struct watched_dir),
+                   compare_ids);
 }
 
 static void add_event(struct watch *watch, const char *name, uint32_t mask)
@@ -121,7 +126,8 @@ static int take_event(struct watch *watch, const struct inotify_event *event, st
         return 0;
     if (event->mask & IN_IGNORED) {
         free(dir->name);
-        *dir = watch->dirs.items[--watch->dirs.count];
+        memmove(dir, dir + 1,
+                (size_t)(watch->dirs.items + --watch->dirs.count - dir) * sizeof(*dir));
         watch->dirs.items[watch->dirs.count] = (struct watched_dir){0};
         return 0;
     }

@@ -152,6 +152,13 @@ def test_files_watches_and_signed_urls(service):
         body.append("file", new Blob(["<script>"]), "ignored");
         const upload = await box.uploadUrl("a.html", {useSignatureExpiration: 600});
         assert.equal((await fetch(upload, {method: "POST", body})).status, 200);
+        const several = async (...names) => {
+            const form = new FormData();
+            names.forEach((name) => form.append("file", new Blob([name]), name));
+            return (await fetch(await box.uploadUrl(), {method: "POST", body: form})).json();
+        };
+        assert.deepEqual((await several("z", "y", "x")).map((e) => e.name), ["z", "y", "x"]);
+        assert.match((await several("z", "y", "z")).message, /twice in one upload/);
         const url = await box.downloadUrl("a.html"), page = await fetch(url);
         assert.deepEqual([await page.text(), page.headers.get("content-security-policy"),
                           page.headers.get("x-content-type-options")],
