@@ -7,11 +7,11 @@ import fcntl
 import os
 import shutil
 
-from world import BUILD, World
+from world import TOP, World
 
 TIERS = ["process", "gvisor", "microvm"]
 USUAL = os.environ.get("BERM_TIER", "process")
-MACHINE = {"BERM_ACCEL": "tcg", "BERM_POOL": "0", "BERM_KERNEL": str(BUILD / "guest/package")}
+MACHINE = {"BERM_ACCEL": "tcg", "BERM_POOL": "0", "BERM_KERNEL": str(TOP / "build/guest/package")}
 
 
 def booted_machines(shared):

@@ -20,7 +20,7 @@ def test_the_timeline_ends_in_a_summary_that_fits_a_screen(world, servers):
     summary = world.berm("log", "--summary").stdout
     assert timeline.endswith(summary) and "curl -s https://h60.test" in timeline
     assert len(summary.splitlines()) <= 24
-    for text in ("exit status 0", "curl 61", "added 61", ".envrc", "api.test:443: 1 connections",
+    for text in ("exit status 0", "curl 61", "added 61", ".envrc", "api.test:443: 1 connection,",
                  "h1.test: no rule allows it", "and 55 more"):
         assert text in summary
 
