@@ -90,7 +90,8 @@ class Run(Scene):
 
 
 class Continue(Run):
-    delicate = [r"^openat \S*/\.npmrc in scrub_configs", r"^readlink \S*/config in scrub_configs",
+    delicate = [r"^openat \S*/\.npmrc in secrets_read_configs",
+                r"^readlink \S*/config in secrets_read_configs",
                 r"^newfstatat deep in take ", r"^getdents64 .* in hide_matches",
                 r"^openat \S*/\.git in secrets_find_configs", r"^wait4 .* in reap",
                 r"^ioctl .* in trap_resume", r"^seccomp .* in install"]
